@@ -1,0 +1,5 @@
+//! Files to graphs.
+
+mod graph;
+
+pub use graph::{Attr, Catalog, Edge, Graph, Node, Selection, Signature, Source};

@@ -1,0 +1,206 @@
+//! Builds graphs. Each operator is checked, typed, folded if it is constant, and merged with an equal one.
+
+use std::ops::Deref;
+
+use anyhow::{Result, ensure};
+use rustc_hash::FxHashMap;
+use smallvec::smallvec;
+
+use super::{Constant, Dim, Effect, Elements, Facts, Graph, Name, Node, Op, Type, Value, Values, elements};
+use crate::diagnostic::Diagnostic;
+use crate::kernels;
+use crate::tensor::{MAX_ELEMENTS, MAX_RANK, Tensor};
+
+/// Folding may always make this many elements, and more only in proportion to its operands.
+const FOLD_ALLOWANCE: usize = 1 << 14;
+const FOLD_GROWTH: usize = 4;
+
+/// Reads like the graph built so far: `builder[value]` gives a value's [`Facts`].
+#[derive(Clone, Default)]
+pub struct Builder {
+    graph: Graph,
+    origin: Name,
+    constants: FxHashMap<Constant, Value>,
+    emitted: FxHashMap<(Op, Values), Values>,
+    shape_tensors: FxHashMap<(Type, Elements), Value>,
+}
+
+impl Deref for Builder {
+    type Target = Graph;
+
+    fn deref(&self) -> &Graph {
+        &self.graph
+    }
+}
+
+impl Builder {
+    pub fn input(&mut self, ty: Type) -> Value {
+        let value = self.graph.add_value(ty.into());
+        self.graph.inputs.push(value);
+        value
+    }
+
+    pub fn constant(&mut self, constant: impl Into<Constant>) -> Value {
+        let entry = self.constants.entry(constant.into());
+        *entry.or_insert_with_key(|constant| self.graph.add_value(constant.clone().into()))
+    }
+
+    /// Names the TensorFlow node that the next operators come from.
+    pub fn set_origin(&mut self, origin: Name) {
+        self.origin = origin;
+    }
+
+    /// See [`Graph::offer_name`].
+    pub fn offer_name(&mut self, value: Value, name: impl FnOnce() -> Name) {
+        self.graph.offer_name(value, name);
+    }
+
+    /// Emits an operator and gives its first output.
+    pub fn emit(&mut self, op: impl Into<Op>, inputs: impl AsRef<[Value]>) -> Result<Value> {
+        Ok(self.emit_all(op, inputs)?[0])
+    }
+
+    pub fn emit_all(&mut self, op: impl Into<Op>, inputs: impl AsRef<[Value]>) -> Result<Values> {
+        let key = (op.into(), Values::from_slice(inputs.as_ref()));
+        if key.0.effect() != Effect::Pure {
+            return self.emit_as_is(key.0, &key.1);
+        }
+        if let Some(outputs) = self.emitted.get(&key) {
+            return Ok(outputs.clone());
+        }
+        let (op, inputs) = &key;
+        let types = self.infer(op, inputs)?;
+        let outputs = match self.fold(op, inputs, &types)? {
+            Some(constants) => constants.into_iter().map(|constant| self.constant(constant)).collect(),
+            None => self.add_tracking_elements(op, inputs, types)?,
+        };
+        self.emitted.insert(key, outputs.clone());
+        Ok(outputs)
+    }
+
+    /// Emits an operator that is neither folded nor merged.
+    pub fn emit_as_is(&mut self, op: impl Into<Op>, inputs: &[Value]) -> Result<Values> {
+        let op = op.into();
+        let types = self.infer(&op, inputs)?;
+        Ok(self.add_node(op, inputs, types.into_iter().map(Facts::from)))
+    }
+
+    fn infer(&self, op: &Op, inputs: &[Value]) -> Result<Vec<Type>> {
+        op.check_operand_count(inputs.len())?;
+        let types = op.semantics().infer(&self.facts(inputs))?;
+        for ty in &types {
+            ensure!(ty.rank() <= MAX_RANK, "a tensor has rank {}; the limit is {MAX_RANK}", ty.rank());
+            let mut known = ty.shape.iter().filter_map(Dim::known);
+            ensure!(known.clone().all(|size| size >= 0), "the result {ty} has a negative size");
+            let count = known.try_fold(1usize, |count, size| count.checked_mul(size.max(1) as usize));
+            let fits = count.is_some_and(|count| count <= MAX_ELEMENTS);
+            ensure!(fits, "the result {ty} is past the limit of {MAX_ELEMENTS} elements");
+        }
+        Ok(types)
+    }
+
+    fn fold(&self, op: &Op, inputs: &[Value], types: &[Type]) -> Result<Option<Vec<Constant>>> {
+        if let [ty] = types
+            && ty.shape.contains(&Dim::Known(0))
+            && let Some(shape) = ty.fixed_shape()
+        {
+            return Ok(Some(vec![Tensor::zeros(ty.dtype, &shape)?.into()]));
+        }
+        let constants: Option<Vec<&Constant>> = inputs.iter().map(|&input| self[input].constant.as_ref()).collect();
+        let Some(constants) = constants.filter(|_| op.spec().folds) else { return Ok(None) };
+        let known_count = |ty: &Type| ty.element_count().known().unwrap_or(0) as usize;
+        let allowed = FOLD_ALLOWANCE.max(FOLD_GROWTH * constants.iter().map(|constant| constant.len()).sum::<usize>());
+        if types.iter().map(known_count).sum::<usize>() > allowed {
+            return Ok(None);
+        }
+        Ok(Some(match (op, types.first().and_then(Type::fixed_shape)) {
+            (Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_), Some(shape)) => vec![constants[0].reshaped(&shape)?],
+            (Op::Transpose(_), Some(shape)) => {
+                vec![constants[0].transposed(&kernels::permutation(&constants[1].tensor().to_ints()?, shape.len())?)]
+            }
+            _ => {
+                let tensors: Vec<Tensor> = constants.iter().map(|constant| constant.tensor().clone()).collect();
+                kernels::portably(|| op.semantics().run(&tensors))?.into_iter().map(Constant::from).collect()
+            }
+        }))
+    }
+
+    /// Adds a node, but gives a constant or an earlier value in place of an output whose elements are all known.
+    fn add_tracking_elements(&mut self, op: &Op, inputs: &[Value], types: Vec<Type>) -> Result<Values> {
+        let mut facts: Vec<Facts> = types.into_iter().map(Facts::from).collect();
+        elements::track(op, &self.facts(inputs), &mut facts);
+        let mut outputs = self.add_node(op.clone(), inputs, facts.into_iter());
+        for output in &mut outputs {
+            let Facts { ty, tracked: Some(elements), .. } = &self.graph[*output] else { continue };
+            let numbers: Option<Vec<i64>> = elements.iter().map(|element| element.as_ref()?.known()).collect();
+            if let (Some(numbers), Some(shape)) = (numbers, ty.fixed_shape()) {
+                *output = self.constant(kernels::from_ints(ty.dtype, &shape, numbers)?);
+            } else if elements.iter().all(Option::is_some) {
+                *output = *self.shape_tensors.entry((ty.clone(), elements.clone())).or_insert(*output);
+            }
+        }
+        Ok(outputs)
+    }
+
+    fn add_node(&mut self, op: Op, inputs: &[Value], outputs: impl Iterator<Item = Facts>) -> Values {
+        let outputs: Values = outputs.map(|facts| self.graph.add_value(facts)).collect();
+        let origin = self.origin.clone();
+        self.graph.add_node(Node { op, inputs: inputs.into(), outputs: outputs.clone(), origin });
+        outputs
+    }
+
+    pub fn finish(mut self, outputs: Vec<Value>) -> Graph {
+        self.graph.outputs = outputs;
+        self.graph.drop_dead_nodes();
+        self.graph
+    }
+
+    /// Emits `graph` on `arguments`, a node at a time through `emit`, and gives its outputs. Every pass is this.
+    pub fn replay(
+        &mut self,
+        graph: &Graph,
+        arguments: &[Value],
+        emit: &mut dyn FnMut(&mut Builder, &Node, &[Value]) -> Result<Values>,
+    ) -> Result<Vec<Value>> {
+        let mut renamed = vec![Value::ABSENT; graph.value_count()];
+        let bind = |builder: &mut Builder, renamed: &mut [Value], old: &[Value], new: &[Value]| {
+            for (&old, &new) in old.iter().zip(new) {
+                renamed[old.index()] = new;
+                graph.name(old).inspect(|&name| builder.offer_name(new, || name.clone()));
+            }
+        };
+        let look_up = |builder: &mut Builder, renamed: &mut [Value], values: &[Value]| -> Values {
+            let mut found = smallvec![];
+            for &old in values {
+                if old != Value::ABSENT
+                    && renamed[old.index()] == Value::ABSENT
+                    && let Some(constant) = &graph[old].constant
+                {
+                    let new = builder.constant(constant.clone());
+                    bind(builder, renamed, &[old], &[new]);
+                }
+                found.push(renamed[old.index()]);
+            }
+            found
+        };
+        bind(self, &mut renamed, &graph.inputs, arguments);
+        for node in graph.nodes() {
+            let inputs = look_up(self, &mut renamed, &node.inputs);
+            self.set_origin(node.origin.clone());
+            let outputs = emit(self, node, &inputs)
+                .map_err(|error| Diagnostic::from_error("bad-operands", error).at_node(&node.origin))?;
+            bind(self, &mut renamed, &node.outputs, &outputs);
+        }
+        Ok(look_up(self, &mut renamed, &graph.outputs).to_vec())
+    }
+}
+
+impl Graph {
+    /// A graph with the same inputs, made by [`Builder::replay`].
+    pub fn rebuilt(&self, emit: &mut dyn FnMut(&mut Builder, &Node, &[Value]) -> Result<Values>) -> Result<Graph> {
+        let mut builder = Builder::default();
+        let inputs: Vec<Value> = self.inputs.iter().map(|&input| builder.input(self[input].ty.clone())).collect();
+        let outputs = builder.replay(self, &inputs, emit)?;
+        Ok(builder.finish(outputs))
+    }
+}

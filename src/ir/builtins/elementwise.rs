@@ -1,0 +1,100 @@
+//! Operators that work element by element.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+
+use anyhow::{Result, ensure};
+
+use super::{check_same_dtype, float_type, semantics};
+use crate::ir::{Facts, Type, broadcast_shapes};
+use crate::kernels::{self, Binary, Comparison, Unary, binary, clamp, compare, unary};
+use crate::tensor::{DType, Tensor};
+
+fn number_type(x: &Facts) -> Result<Type> {
+    ensure!(x.dtype.is_float() || x.dtype.is_integer() || x.dtype.is_complex(), "expected numbers, found {}", x.ty);
+    Ok(x.ty.clone())
+}
+
+fn bool_type(x: &Facts) -> Result<Type> {
+    ensure!(x.dtype == DType::Bool, "expected bools, found {}", x.ty);
+    Ok(x.ty.clone())
+}
+
+/// The type of two operands of one dtype, broadcast together.
+fn broadcast(a: &Facts, b: &Facts) -> Result<Type> {
+    check_same_dtype(a, b)?;
+    Ok(a.with_shape(broadcast_shapes(&a.shape, &b.shape)?))
+}
+
+macro_rules! unary_operators {
+    ($($check:ident: $($name:ident $kernel:expr),*;)*) => {
+        semantics!($($($name(_, [x]) { infer: $check(x)?, run: unary($kernel, x)? })*)*);
+    };
+}
+
+unary_operators! {
+    number_type: Abs Unary::Abs, Neg Unary::Neg, Sign Unary::Sign, Square Unary::Square, Round Unary::Round,
+        Relu Unary::Clamp(0.0, f32::INFINITY), Relu6 Unary::Clamp(0.0, 6.0), ReluN1To1 Unary::Clamp(-1.0, 1.0),
+        Relu0To1 Unary::Clamp(0.0, 1.0);
+    float_type: Sqrt Unary::Sqrt, Rsqrt Unary::Rsqrt, Exp Unary::Exp, Log Unary::Log, Sin Unary::Sin, Cos Unary::Cos,
+        Tanh Unary::Tanh, Logistic Unary::Sigmoid, Floor Unary::Floor, Ceil Unary::Ceil, Elu Unary::Elu, Erf Unary::Erf,
+        Erfc Unary::Erfc;
+    bool_type: LogicalNot Unary::Not;
+}
+
+macro_rules! binary_operators {
+    (fused: $($fused:ident),*; $($check:ident: $($name:ident $kernel:ident),*;)* => $($comparison:ident),*) => {
+        semantics! {
+            $($fused(op, [a, b]) {
+                infer: number_type(a).and(broadcast(a, b))?,
+                run: op.activation.apply(binary(Binary::$fused, a, b)?)?,
+            })*
+            $($($name(_, [a, b]) { infer: $check(a).and(broadcast(a, b))?, run: binary(Binary::$kernel, a, b)? })*)*
+            $($comparison(_, [a, b]) {
+                infer: broadcast(a, b)?.with_dtype(DType::Bool),
+                run: compare(Comparison::$comparison, a, b)?,
+            })*
+        }
+    };
+}
+
+binary_operators! {
+    fused: Add, Sub, Mul, Div;
+    number_type: FloorDiv FloorDiv, FloorMod FloorMod, Maximum Max, Minimum Min, Pow Pow, SquaredDifference SquaredDifference;
+    bool_type: LogicalAnd Min, LogicalOr Max;
+    => Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual
+}
+
+fn gelu(x: &Tensor, approximate: bool) -> Result<Tensor> {
+    let step = if approximate {
+        let scale = FRAC_2_PI.sqrt() as f32;
+        unary(Unary::Tanh, &kernels::map_f32(x, move |x| scale * (x + 0.044715 * x * x * x))?)?
+    } else {
+        unary(Unary::Erf, &kernels::map_f32(x, |x| x * FRAC_1_SQRT_2 as f32)?)?
+    };
+    kernels::zip(x, &step, |x: f32, step| 0.5 * x * (1.0 + step))
+}
+
+semantics! {
+    LeakyRelu(op, [x]) { infer: float_type(x)?, run: unary(Unary::LeakyRelu(op.alpha), x)? }
+    Gelu(op, [x]) { infer: float_type(x)?, run: kernels::through_f32(x, |x| gelu(x, op.approximate))? }
+    HardSwish(_, [x]) {
+        infer: float_type(x)?,
+        run: kernels::through_f32(x, |x| kernels::map_f32(x, |x| x * clamp(x + 3.0, 0.0, 6.0) / 6.0))?,
+    }
+    Prelu(_, [x, slope]) {
+        infer: float_type(x).and(broadcast(x, slope))?,
+        run: kernels::zip_floats(x, slope, &|x, slope| if x >= 0.0 { x } else { x * slope })?,
+    }
+    Cast(op, [x]) {
+        infer: {
+            let is_number = |dtype: DType| dtype.epsilon().is_some() || dtype.integer_range().is_some();
+            ensure!(is_number(x.dtype) && is_number(op.to), "cannot cast {} to {}", x.ty, op.to);
+            x.with_dtype(op.to)
+        },
+        run: kernels::cast(x, op.to)?,
+    }
+    SelectV2(_, [condition, yes, no]) {
+        infer: yes.with_shape(broadcast_shapes(&bool_type(condition)?.shape, &broadcast(yes, no)?.shape)?),
+        run: kernels::select(condition, yes, no)?,
+    }
+}

@@ -1,0 +1,200 @@
+//! The table of builtins: opcodes, options, versions and the runtimes' limits. `declare.rs` explains a row.
+
+use super::Class::{Elementwise, Moves, Reduces};
+use super::declare::builtins;
+use super::{Activation, FieldReader, Mirror, OptionValue, Padding, Semantics, Setting, Spec, Usage, Version};
+use crate::tensor::DType::{self, *};
+
+const MANY: usize = usize::MAX;
+const ALL_OPERANDS: u32 = u32::MAX;
+
+const WORDS: &[DType] = &[F32, I32, I64];
+const NUMBERS: &[DType] = &[F32, I32, I64, I16, I8, U8];
+const PLAIN: &[DType] = &[F32, I32, I64, I16, I8, U8, Bool];
+const PLAIN_OR_TEXT: &[DType] = &[F32, I32, I64, I16, I8, U8, Bool, Str];
+const FIXED_WIDTH: &[DType] = &[F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Bool, C64, C128];
+
+builtins! { |op, on|
+    // Elementwise, with one operand.
+    Abs "ABS" = 101 (1..=1) options 0 {} .class(Elementwise).dtypes(&[F32, I32]) [1 (1, 13), 5 (2, 12) if on.is(0, I32)];
+    Neg "NEG" = 59 (1..=1) options 0 {} .class(Elementwise).dtypes(WORDS) [1 (1, 9)];
+    Sign "SIGN" = 158 (1..=1) options 0 {} .class(Elementwise).dtypes(&[F32, I32]) [1 (2, 11), 2 (2, 12) if on.is(0, I32)];
+    Square "SQUARE" = 92 (1..=1) options 0 {} .class(Elementwise) [1 (1, 12)];
+    Sqrt "SQRT" = 75 (1..=1) options 0 {} .class(Elementwise) [1 (1, 10)];
+    Rsqrt "RSQRT" = 76 (1..=1) options 0 {} .class(Elementwise) [1 (1, 10)];
+    Exp "EXP" = 47 (1..=1) options 0 {} .class(Elementwise) [1 (1, 7)];
+    Log "LOG" = 73 (1..=1) options 0 {} .class(Elementwise) [1 (1, 14)];
+    Sin "SIN" = 66 (1..=1) options 0 {} .class(Elementwise) [1 (1, 9)];
+    Cos "COS" = 108 (1..=1) options 0 {} .class(Elementwise) [1 (1, 14)];
+    Tanh "TANH" = 28 (1..=1) options 0 {} .class(Elementwise) [1 (1, 14)];
+    Logistic "LOGISTIC" = 14 (1..=1) options 0 {} .class(Elementwise) [1 (1, 14)];
+    Floor "FLOOR" = 8 (1..=1) options 0 {} .class(Elementwise) [1 (1, 9)];
+    Ceil "CEIL" = 104 (1..=1) options 0 {} .class(Elementwise) [1 (1, 14)];
+    Round "ROUND" = 116 (1..=1) options 0 {} .class(Elementwise) [1 (1, 14)];
+    Relu "RELU" = 19 (1..=1) options 0 {} .class(Elementwise) [1 (1, 5)];
+    Relu6 "RELU6" = 21 (1..=1) options 0 {} .class(Elementwise) [1 (1, 5)];
+    ReluN1To1 "RELU_N1_TO_1" = 20 (1..=1) options 0 {} .class(Elementwise) [1 (1, 5)];
+    Relu0To1 "RELU_0_TO_1" = 152 (1..=1) options 0 {} .class(Elementwise) [1 (2, 10)];
+    LeakyRelu "LEAKY_RELU" = 98 (1..=1) options 75 { 0 alpha: f32 } .class(Elementwise) [1 (1, 13)];
+    Elu "ELU" = 111 (1..=1) options 0 {} .class(Elementwise) [1 (1, 14)];
+    Gelu "GELU" = 150 (1..=1) options 116 { 0 approximate: bool } .class(Elementwise) [1 (2, 9)];
+    HardSwish "HARD_SWISH" = 117 (1..=1) options 0 {} .class(Elementwise) [1 (1, 15)];
+    LogicalNot "LOGICAL_NOT" = 87 (1..=1) options 0 {} .class(Elementwise).dtypes(&[Bool]) [1 (1, 11)];
+    Cast "CAST" = 53 (1..=1) options 37 { 0 from: DType = F32, 1 to: DType = F32 }
+        .class(Elementwise).dtypes(&[F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, Bool, C64])
+        [1 (1, 5), 2 (2, 7) if on.any(U32), 3 (2, 8) if on.any(I8), 4 (2, 9) if on.any(U16),
+         5 (2, 12) if on.any(F64) || on.any(F16), 7 (2, 17) if on.any(BF16)];
+    Erf "erf" (1..=1) options 0 {} .class(Elementwise) [];
+    Erfc "erfc" (1..=1) options 0 {} .class(Elementwise) [];
+
+    // Elementwise, with operands that broadcast.
+    Add "ADD" = 0 (2..=2) options 11 { 0 activation: Activation } .class(Elementwise).dtypes(WORDS).max_rank(6)
+        [1 (1, 5), 4 (2, 6) if on.is(0, I64)];
+    Sub "SUB" = 41 (2..=2) options 28 { 0 activation: Activation } .class(Elementwise).dtypes(WORDS).max_rank(6)
+        [1 (1, 6), 3 (2, 3) if on.broadcasts() && on.max_rank() > 4, 4 (2, 4) if on.is(0, I64)];
+    Mul "MUL" = 18 (2..=2) options 21 { 0 activation: Activation }
+        .class(Elementwise).dtypes(&[F32, I32, I64, C64]).max_rank(6)
+        [1 (1, 5), 5 (2, 6) if on.is(0, I64), 6 (2, 11) if on.is(0, C64)];
+    Div "DIV" = 42 (2..=2) options 29 { 0 activation: Activation } .class(Elementwise).dtypes(&[F32, I32]).max_rank(5)
+        [1 (1, 6), 2 (2, 3) if on.broadcasts() && on.max_rank() > 4];
+    FloorDiv "FLOOR_DIV" = 90 (2..=2) options 0 {} .class(Elementwise).dtypes(&[F32, I32]).max_rank(4)
+        [1 (1, 14), 2 (1, 14) if on.is(0, F32)];
+    FloorMod "FLOOR_MOD" = 95 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(4) [1 (1, 13)];
+    Maximum "MAXIMUM" = 55 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(5)
+        [1 (1, 14), 3 (2, 3) if on.broadcasts() && on.max_rank() > 4];
+    Minimum "MINIMUM" = 57 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(5)
+        [1 (1, 14), 3 (2, 3) if on.broadcasts() && on.max_rank() > 4];
+    Pow "POW" = 78 (2..=2) options 0 {} .class(Elementwise).dtypes(&[F32, I32]).max_rank(4) [1 (1, 10)];
+    SquaredDifference "SQUARED_DIFFERENCE" = 99 (2..=2) options 0 {} .class(Elementwise).dtypes(&[F32, I32]).max_rank(4)
+        [1 (1, 13)];
+    Prelu "PRELU" = 54 (2..=2) options 0 {} .class(Elementwise).max_rank(4) [1 (1, 8)];
+    Equal "EQUAL" = 71 (2..=2) options 0 {} .class(Elementwise).dtypes(&[F32, I32, I64, Bool, Str]).max_rank(4)
+        [1 (1, 14), 3 (2, 3) if on.is(0, Str)];
+    NotEqual "NOT_EQUAL" = 72 (2..=2) options 0 {} .class(Elementwise).dtypes(&[F32, I32, I64, Bool, Str]).max_rank(4)
+        [1 (1, 14), 3 (2, 3) if on.is(0, Str)];
+    Less "LESS" = 58 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(4) [1 (1, 14)];
+    LessEqual "LESS_EQUAL" = 63 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(4) [1 (1, 14)];
+    Greater "GREATER" = 61 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(4) [1 (1, 14)];
+    GreaterEqual "GREATER_EQUAL" = 62 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(4) [1 (1, 14)];
+    LogicalAnd "LOGICAL_AND" = 86 (2..=2) options 0 {} .class(Elementwise).dtypes(&[Bool]).max_rank(4) [1 (1, 11)];
+    LogicalOr "LOGICAL_OR" = 84 (2..=2) options 0 {} .class(Elementwise).dtypes(&[Bool]).max_rank(4) [1 (1, 11)];
+    SelectV2 "SELECT_V2" = 123 (3..=3) options 0 {} .class(Elementwise).data(0b110).dtypes(PLAIN).max_rank(5) [1 (2, 2)];
+
+    // Shapes and new tensors.
+    Shape "SHAPE" = 77 (1..=1) options 55 { 0 out_type: DType = F32 } .dtypes(DType::ALL) [1 (1, 10)];
+    /// The option stands in for the second operand where that is missing.
+    Reshape "RESHAPE" = 22 (1..=2) options 17 { 0 new_shape: Vec<i32> } .class(Moves).dtypes(DType::ALL) [1 (1, 5)];
+    ExpandDims "EXPAND_DIMS" = 70 (2..=2) options 0 {} .class(Moves).dtypes(DType::ALL) [1 (1, 10)];
+    Squeeze "SQUEEZE" = 43 (1..=1) options 30 { 0 axes: Vec<i32> } .class(Moves).dtypes(DType::ALL).max_rank(8)
+        [1 (1, 6), 2 (2, 5) if on.is(0, Str)];
+    BroadcastTo "BROADCAST_TO" = 130 (2..=2) options 0 {} .class(Moves).dtypes(FIXED_WIDTH).max_rank(8)
+        [2 (2, 5), 3 (2, 5) if on.is(0, I8) || on.is(0, I16)];
+    Fill "FILL" = 94 (2..=2) options 0 {} .class(Moves).data(0b10).dtypes(&[F32, I32, I64, I16, I8, Bool, Str])
+        [1 (1, 13), 2 (2, 3) if on.is(1, Bool) || on.is(1, Str), 3 (2, 5) if on.is(1, I8) || on.is(1, I16)];
+    Tile "TILE" = 69 (2..=2) options 0 {} .class(Moves).dtypes(&[F32, I32, I64, I8, U8, Bool, Str])
+        [1 (1, 10), 2 (2, 2) if on.is(0, Str), 3 (2, 8) if on.is(0, I8)];
+    Range "RANGE" = 96 (3..=3) options 0 {} .data(ALL_OPERANDS).dtypes(WORDS) [1 (1, 13), 2 (2, 14) if on.is(0, I64)];
+
+    // Moving elements.
+    Transpose "TRANSPOSE" = 39 (2..=2) options 0 {} .class(Moves).dtypes(PLAIN).max_rank(6)
+        [1 (1, 6), 2 (1, 14) if on.is(0, I8), 3 (1, 15) if on.is(0, Bool), 4 (2, 3) if on.rank(0) > 4,
+         5 (2, 4) if on.is(0, I16), 6 (2, 12) if on.rank(0) > 5];
+    Concatenation "CONCATENATION" = 2 (1..=MANY) options 10 { 0 axis: i32, 1 activation: Activation }
+        .class(Moves).data(ALL_OPERANDS).dtypes(PLAIN) [1 (1, 5), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.is(0, I16)];
+    Pack "PACK" = 83 (1..=MANY) options 59 { 0 count: i32, 1 axis: i32 } .class(Moves).data(ALL_OPERANDS).dtypes(NUMBERS)
+        [1 (1, 11), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.is(0, I16)];
+    Unpack "UNPACK" = 88 (1..=1) options 64 { 0 count: i32, 1 axis: i32 } .class(Moves).dtypes(&[F32, I32, I16, I8, U8, Bool])
+        [1 (1, 11), 2 (1, 14) if on.is(0, I8) || on.is(0, U8), 3 (2, 2) if on.is(0, Bool), 4 (2, 3) if on.is(0, I16)];
+    /// Takes the axis, then the data.
+    Split "SPLIT" = 49 (2..=2) options 35 { 0 count: i32 } .class(Moves).data(0b10).dtypes(NUMBERS)
+        [1 (1, 5), 2 (1, 14) if on.is(1, I8), 3 (1, 14) if on.is(1, I32), 4 (2, 3) if on.is(1, I16)];
+    /// Takes the data, the sizes and the axis.
+    SplitV "SPLIT_V" = 102 (3..=3) options 79 { 0 count: i32 } .class(Moves).dtypes(NUMBERS)
+        [1 (1, 13), 2 (2, 3) if on.is(0, I8)];
+    Pad "PAD" = 34 (2..=2) options 0 {} .class(Moves).dtypes(NUMBERS).max_rank(5)
+        [1 (1, 5), 2 (1, 14) if on.is(0, I8), 3 (2, 4) if on.is(0, I16), 4 (2, 6) if on.rank(0) > 4];
+    PadV2 "PADV2" = 60 (3..=3) options 0 {} .class(Moves).data(0b101).dtypes(NUMBERS).max_rank(5)
+        [1 (1, 9), 2 (1, 14) if on.is(0, I8), 3 (2, 4) if on.is(0, I16), 4 (2, 6) if on.rank(0) > 4];
+    MirrorPad "MIRROR_PAD" = 100 (2..=2) options 77 { 0 mode: Mirror } .class(Moves).dtypes(NUMBERS)
+        [1 (1, 13), 2 (2, 3) if on.is(0, I8), 3 (2, 12) if on.is(0, I16)];
+    ReverseV2 "REVERSE_V2" = 105 (2..=2) options 0 {} .class(Moves).dtypes(PLAIN).max_rank(8)
+        [1 (1, 14), 2 (2, 2) if on.is(0, Bool), 3 (2, 5) if on.is(0, I8)];
+    SpaceToDepth "SPACE_TO_DEPTH" = 26 (1..=1) options 19 { 0 block_size: i32 } .class(Moves).dtypes(&[F32, I32, I64, I8, U8])
+        [1 (1, 5), 2 (1, 14) if on.is(0, I8)];
+    DepthToSpace "DEPTH_TO_SPACE" = 5 (1..=1) options 94 { 0 block_size: i32 } .class(Moves).dtypes(&[F32, I32, I64, I8, U8])
+        [1 (2, 1), 2 (2, 5) if on.is(0, I8)];
+    SpaceToBatchNd "SPACE_TO_BATCH_ND" = 38 (3..=3) options 0 {} .class(Moves).dtypes(NUMBERS).max_rank(4)
+        [1 (1, 6), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.rank(0) != 4, 4 (2, 12) if on.is(0, I16)];
+    BatchToSpaceNd "BATCH_TO_SPACE_ND" = 37 (3..=3) options 0 {} .class(Moves).dtypes(NUMBERS).max_rank(4)
+        [1 (1, 6), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.rank(0) != 4, 4 (2, 12) if on.is(0, I16)];
+
+    // Indexing.
+    Slice "SLICE" = 65 (3..=3) options 0 {} .class(Moves).dtypes(PLAIN_OR_TEXT).max_rank(5)
+        [1 (1, 14), 2 (1, 14) if on.is(0, I8), 3 (1, 14) if on.is(0, Str), 4 (2, 4) if on.is(0, I16),
+         5 (2, 5) if on.rank(0) > 4];
+    StridedSlice "STRIDED_SLICE" = 45 (4..=4)
+        options 32 { 0 begin_mask: i32, 1 end_mask: i32, 2 ellipsis_mask: i32, 3 new_axis_mask: i32, 4 shrink_mask: i32 }
+        .class(Moves).dtypes(PLAIN_OR_TEXT).max_rank(5)
+        [1 (1, 6), 2 (1, 14) if on.is(0, I8), 3 (2, 1) if on.is(0, Bool), 4 (2, 2) if on.rank(0) > 4,
+         5 (2, 5) if on.is(0, Str), 6 (2, 6) if op.ellipsis_mask != 0 || op.new_axis_mask != 0];
+    Gather "GATHER" = 36 (2..=2) options 23 { 0 axis: i32, 1 batch_dims: i32 } .class(Moves).dtypes(PLAIN_OR_TEXT)
+        [1 (1, 6), 2 (1, 14) if on.is(0, I8), 3 (1, 15) if on.is(0, Bool), 4 (2, 4) if on.is(0, I16),
+         5 (2, 5) if op.batch_dims != 0, 6 (2, 13) if on.is(1, I16)];
+    GatherNd "GATHER_ND" = 107 (2..=2) options 0 {} .class(Moves).dtypes(PLAIN_OR_TEXT)
+        [1 (1, 14), 2 (2, 3) if on.is(0, Str), 3 (2, 5) if on.is(0, I16), 4 (2, 13) if on.is(1, I16),
+         5 (2, 16) if on.is(0, Bool)];
+
+    // Reductions and normalizations.
+    Sum "SUM" = 74 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(WORDS) [1 (1, 10)];
+    Mean "MEAN" = 40 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(WORDS) [1 (1, 6)];
+    ReduceProd "REDUCE_PROD" = 81 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(WORDS) [1 (1, 11)];
+    ReduceMax "REDUCE_MAX" = 82 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(WORDS) [1 (1, 11)];
+    ReduceMin "REDUCE_MIN" = 89 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(WORDS) [1 (1, 11)];
+    ReduceAny "REDUCE_ANY" = 91 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(&[Bool]) [1 (1, 11)];
+    ReduceAll "REDUCE_ALL" = 140 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(&[Bool]) [1 (2, 6)];
+    ArgMax "ARG_MAX" = 56 (2..=2) options 40 { 0 output_type: DType = F32 } .dtypes(&[F32, I32, I8, U8, Bool])
+        [1 (1, 9), 2 (1, 14) if on.is(0, I8), 3 (2, 9) if on.is(0, Bool)];
+    ArgMin "ARG_MIN" = 79 (2..=2) options 57 { 0 output_type: DType = F32 } .dtypes(&[F32, I32, I8, U8, Bool])
+        [1 (1, 9), 2 (1, 14) if on.is(0, I8), 3 (2, 9) if on.is(0, Bool)];
+    Cumsum "CUMSUM" = 128 (2..=2) options 102 { 0 exclusive: bool, 1 reverse: bool } .dtypes(WORDS) [1 (2, 4)];
+    Softmax "SOFTMAX" = 25 (1..=1) options 9 { 0 beta: f32 } [1 (1, 5)];
+    LogSoftmax "LOG_SOFTMAX" = 50 (1..=1) options 0 {} [1 (1, 14)];
+    L2Normalization "L2_NORMALIZATION" = 11 (1..=1) options 12 {} .max_rank(4) [1 (1, 5)];
+    LocalResponseNormalization "LOCAL_RESPONSE_NORMALIZATION" = 13 (1..=1)
+        options 13 { 0 radius: i32, 1 bias: f32, 2 alpha: f32, 3 beta: f32 } [1 (1, 5)];
+
+    // Matrix products and images.
+    /// Takes the data, weights `[outputs, inputs]` and an optional bias.
+    FullyConnected "FULLY_CONNECTED" = 9 (2..=3) options 8 { 0 activation: Activation, 2 keep_num_dims: bool }
+        .data(ALL_OPERANDS) [1 (1, 5), 5 (2, 0) if op.keep_num_dims, 6 (2, 1) if on.inputs.len() == 2];
+    BatchMatMul "BATCH_MATMUL" = 126 (2..=2) options 101 { 0 adj_x: bool, 1 adj_y: bool } .data(ALL_OPERANDS).max_rank(5)
+        [1 (2, 3)];
+    /// Takes an NHWC image, a filter `[outputs, height, width, inputs]` and a bias.
+    Conv2D "CONV_2D" = 3 (3..=3)
+        options 1 { 0 padding: Padding, 1 stride_w: i32, 2 stride_h: i32, 3 activation: Activation,
+                    4 dilation_w: i32 = 1, 5 dilation_h: i32 = 1 }
+        .data(ALL_OPERANDS) [1 (1, 5), 6 (2, 9) if on.inputs[0].shape.last() != on.inputs[1].shape.last()];
+    /// Takes an NHWC image, a filter `[1, height, width, outputs]` and a bias.
+    DepthwiseConv2D "DEPTHWISE_CONV_2D" = 4 (3..=3)
+        options 2 { 0 padding: Padding, 1 stride_w: i32, 2 stride_h: i32, 3 depth_multiplier: i32,
+                    4 activation: Activation, 5 dilation_w: i32 = 1, 6 dilation_h: i32 = 1 }
+        .data(ALL_OPERANDS) [1 (1, 5), 2 (1, 12) if op.dilation_w != 1 || op.dilation_h != 1];
+    /// Takes the output's shape, a filter `[outputs, height, width, inputs]`, an NHWC image and an optional bias.
+    TransposeConv "TRANSPOSE_CONV" = 67 (3..=4)
+        options 49 { 0 padding: Padding, 1 stride_w: i32, 2 stride_h: i32, 3 activation: Activation }
+        .data(0b1110) [1 (1, 9), 3 (2, 3) if on.has(3), 4 (2, 13) if op.activation != Activation::None];
+    AveragePool2D "AVERAGE_POOL_2D" = 1 (1..=1)
+        options 5 { 0 padding: Padding, 1 stride_w: i32, 2 stride_h: i32, 3 filter_w: i32, 4 filter_h: i32,
+                    5 activation: Activation }
+        [1 (1, 5)];
+    MaxPool2D "MAX_POOL_2D" = 17 (1..=1)
+        options 5 { 0 padding: Padding, 1 stride_w: i32, 2 stride_h: i32, 3 filter_w: i32, 4 filter_h: i32,
+                    5 activation: Activation }
+        [1 (1, 5)];
+    ResizeBilinear "RESIZE_BILINEAR" = 23 (2..=2) options 15 { 2 align_corners: bool, 3 half_pixel_centers: bool }
+        [1 (1, 7), 3 (2, 2) if op.half_pixel_centers];
+    ResizeNearestNeighbor "RESIZE_NEAREST_NEIGHBOR" = 97 (2..=2)
+        options 74 { 0 align_corners: bool, 1 half_pixel_centers: bool } .class(Moves).dtypes(&[F32, U8, I8, I16])
+        [1 (1, 13), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if op.half_pixel_centers || op.align_corners,
+         4 (2, 4) if on.is(0, I16)];
+}

@@ -1,0 +1,263 @@
+//! Constants. Transposes, reshapes and scalings of weights are recorded, and applied on the way to the file.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Result, ensure};
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+
+use crate::kernels::{View, fill_rows, vectorized};
+use crate::tensor::{DType, Tensor, element_count};
+
+/// Cheap to clone. Constants are equal when their types and elements are.
+#[derive(Clone)]
+pub struct Constant(Arc<Recipe>);
+
+struct Recipe {
+    stored: Tensor,
+    /// The order in which to read `stored`. Its axes need not be those of `shape`.
+    view: View,
+    scalings: Vec<Scaling>,
+    shape: Vec<usize>,
+    tensor: OnceLock<Tensor>,
+    fingerprint: OnceLock<u64>,
+    digest: OnceLock<u128>,
+}
+
+/// Multiplies runs of `run` elements by the factors in turn, over and over.
+#[derive(Clone, PartialEq)]
+struct Scaling {
+    factors: Arc<[f32]>,
+    run: usize,
+}
+
+impl Scaling {
+    fn apply(&self, mut at: usize, mut values: &mut [[u8; 4]]) {
+        let scale = |value: &mut [u8; 4], factor: f32| *value = (f32::from_le_bytes(*value) * factor).to_le_bytes();
+        vectorized(
+            #[inline(always)]
+            move || {
+                while !values.is_empty() {
+                    let factors = &self.factors[at / self.run % self.factors.len()..];
+                    let len = values.len().min(if self.run == 1 { factors.len() } else { self.run - at % self.run });
+                    let (head, rest) = std::mem::take(&mut values).split_at_mut(len);
+                    match self.run {
+                        1 => head.iter_mut().zip(factors).for_each(|(value, &factor)| scale(value, factor)),
+                        _ => head.iter_mut().for_each(|value| scale(value, factors[0])),
+                    }
+                    (at, values) = (at + len, rest);
+                }
+            },
+        );
+    }
+}
+
+impl From<Tensor> for Constant {
+    fn from(tensor: Tensor) -> Self {
+        let (view, shape) = (View::of(tensor.shape()), tensor.shape().to_vec());
+        Self::new(tensor, view, Vec::new(), shape)
+    }
+}
+
+impl Constant {
+    fn new(stored: Tensor, view: View, scalings: Vec<Scaling>, shape: Vec<usize>) -> Self {
+        let (tensor, fingerprint, digest) = Default::default();
+        Self(Arc::new(Recipe { stored, view, scalings, shape, tensor, fingerprint, digest }))
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.0.stored.dtype()
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.0.shape
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.stored.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
+        ensure!(element_count(shape)? == self.len(), "cannot reshape {:?} to {shape:?}", self.shape());
+        Ok(Self::new(self.0.stored.clone(), self.0.view.clone(), self.0.scalings.clone(), shape.to_vec()))
+    }
+
+    /// `order` must be a permutation of the axes.
+    pub fn transposed(&self, order: &[usize]) -> Self {
+        let (stored, view) = match self.0.view.shape() == self.shape() && self.0.scalings.is_empty() {
+            true => (self.0.stored.clone(), self.0.view.permuted(order)),
+            false => (self.tensor().clone(), View::of(self.shape()).permuted(order)),
+        };
+        let shape = view.shape();
+        Self::new(stored, view, Vec::new(), shape)
+    }
+
+    /// A float32 constant times one factor for each position along `axis`, or times one for all.
+    pub fn scaled(&self, axis: usize, factors: &[f32]) -> Result<Self> {
+        let fits = self.shape().get(axis).is_some_and(|&size| factors.len() == size || factors.len() == 1);
+        ensure!(fits && self.dtype() == DType::F32, "cannot scale {self:?} by {} factors", factors.len());
+        let run = if factors.len() == 1 { self.len() } else { self.shape()[axis + 1..].iter().product() };
+        let scalings = [&self.0.scalings[..], &[Scaling { factors: factors.into(), run }]].concat();
+        Ok(Self::new(self.0.stored.clone(), self.0.view.clone(), scalings, self.shape().to_vec()))
+    }
+
+    /// The stored bytes, if they are the elements as they stand.
+    fn plain_bytes(&self) -> Option<&bytes::Bytes> {
+        let plain = self.is_empty() || self.0.scalings.is_empty() && self.0.view.as_range().is_some();
+        if plain { Some(self.0.stored.bytes()) } else { self.0.tensor.get().map(Tensor::bytes) }
+    }
+
+    /// The elements, computed on first use.
+    pub fn tensor(&self) -> &Tensor {
+        if let Some(tensor) = self.0.tensor.get() {
+            return tensor;
+        }
+        // Computed outside the cell: a thread that waits inside it could be handed the same job by the pool.
+        let bytes = self.plain_bytes().cloned().unwrap_or_else(|| {
+            let (width, step) = (self.dtype().width(), self.piece_step());
+            let mut bytes = vec![0; self.len() * width];
+            fill_rows(&mut bytes, step * width, &|first, piece| self.compute(first * step, piece));
+            bytes.into()
+        });
+        let tensor = Tensor::from_bytes(self.dtype(), self.shape(), bytes).expect("the shape was checked");
+        self.0.tensor.get_or_init(|| tensor)
+    }
+
+    /// Pieces start at multiples of this: several rows, so that a transposing copy uses whole cache lines.
+    fn piece_step(&self) -> usize {
+        match self.0.view.merged().axes[..] {
+            [(rows, _), _, ..] => 16 * (self.len() / rows),
+            _ => 1,
+        }
+    }
+
+    /// Ranges of elements that are cheap to compute apart, each of about `bytes`.
+    pub fn pieces(&self, bytes: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (len, step) = (self.len(), (bytes / self.dtype().width()).next_multiple_of(self.piece_step().max(1)));
+        (0..len).step_by(step).map(move |start| start..len.min(start + step))
+    }
+
+    /// The bytes of one of the [`Self::pieces`]. `scratch` holds them if they must be computed.
+    pub fn piece<'a>(&'a self, range: Range<usize>, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+        let width = self.dtype().width();
+        if let Some(bytes) = self.plain_bytes() {
+            return &bytes[range.start * width..range.end * width];
+        }
+        scratch.resize(scratch.len().max(range.len() * width), 0);
+        self.compute(range.start, &mut scratch[..range.len() * width]);
+        &scratch[..range.len() * width]
+    }
+
+    fn compute(&self, start: usize, out: &mut [u8]) {
+        let (mut rows, width) = (self.0.view.merged(), self.dtype().width());
+        let row_len = self.len() / rows.axes[0].0;
+        rows.narrow(0, (start / row_len) as isize, out.len() / width / row_len, 1);
+        rows.copy_into(self.0.stored.bytes(), width, out);
+        self.0.scalings.iter().for_each(|scaling| scaling.apply(start, out.as_chunks_mut().0));
+    }
+
+    /// The bytes of a few elements spread over the whole.
+    fn samples(&self) -> Vec<u8> {
+        const COUNT: usize = 8;
+        let (width, mut bytes) = (self.dtype().width(), Vec::with_capacity(COUNT * self.dtype().width()));
+        for at in (0..COUNT.min(self.len())).map(|nth| nth * (self.len() - 1) / (COUNT.min(self.len()) - 1).max(1)) {
+            bytes.extend_from_slice(&self.0.stored.bytes()[self.0.view.source_index(at) * width..][..width]);
+            let last = bytes.len() - width;
+            self.0.scalings.iter().for_each(|scaling| scaling.apply(at, bytes[last..].as_chunks_mut().0));
+        }
+        bytes
+    }
+
+    /// The value of every element, if they are all the same real number.
+    pub fn uniform(&self) -> Option<f64> {
+        let (samples, width) = (self.samples(), self.dtype().width());
+        let first = samples.get(..width)?;
+        let repeats = |bytes: &[u8]| bytes.chunks_exact(width).all(|element| element == first);
+        let first = Tensor::from_bytes(self.dtype(), &[], first.to_vec()).ok()?;
+        (repeats(&samples) && repeats(self.tensor().bytes())).then(|| first.to_float().ok())?
+    }
+
+    /// A hash of the dtype and the elements that reads little of a large constant.
+    pub fn fingerprint(&self) -> u64 {
+        *self.0.fingerprint.get_or_init(|| {
+            let whole = self.len() <= 256;
+            let hash = if whole { xxh3_128(self.tensor().bytes()) } else { xxh3_128(&self.samples()) };
+            hash as u64 ^ (self.len() as u64).rotate_left(8) ^ u64::from(self.dtype().tflite_code())
+        })
+    }
+
+    fn digest(&self) -> u128 {
+        *self.0.digest.get_or_init(|| {
+            let (mut hasher, mut scratch) = (Xxh3::new(), Vec::new());
+            self.pieces(1 << 18).for_each(|range| hasher.update(self.piece(range, &mut scratch)));
+            hasher.digest128()
+        })
+    }
+
+    /// Whether both hold the same elements in the same order, whatever their shapes.
+    pub fn same_elements(&self, other: &Self) -> bool {
+        let (a, b) = (&*self.0, &*other.0);
+        let same_recipe =
+            || a.stored.bytes().as_ptr() == b.stored.bytes().as_ptr() && a.view == b.view && a.scalings == b.scalings;
+        (self.dtype(), self.len()) == (other.dtype(), other.len())
+            && (same_recipe() || self.fingerprint() == other.fingerprint() && self.digest() == other.digest())
+    }
+}
+
+impl PartialEq for Constant {
+    fn eq(&self, other: &Self) -> bool {
+        self.shape() == other.shape() && self.same_elements(other)
+    }
+}
+
+impl Eq for Constant {}
+
+impl Hash for Constant {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.shape(), self.fingerprint()).hash(state);
+    }
+}
+
+impl fmt::Debug for Constant {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.tensor().fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn recorded_steps_give_the_same_elements_whole_and_in_pieces() {
+        let (rows, columns) = (70, 530);
+        let stored = Tensor::new([rows, columns], (0..rows * columns).map(|at| at as f32).collect());
+        let by_row: Vec<f32> = (0..columns).map(|at| (at % 5) as f32).collect();
+        let by_column: Vec<f32> = (0..rows).map(|at| (at % 3) as f32).collect();
+        let element = |at: usize| (at % rows * columns + at / rows) as f32 * by_row[at / rows] * by_column[at % rows];
+        let expected = Tensor::new([columns, rows], (0..rows * columns).map(element).collect());
+
+        let constant =
+            Constant::from(stored).transposed(&[1, 0]).scaled(0, &by_row).unwrap().scaled(1, &by_column).unwrap();
+        let pieces = constant.pieces(5000).flat_map(|range| constant.piece(range, &mut Vec::new()).to_vec());
+        assert_eq!(pieces.collect::<Vec<u8>>(), expected.bytes()[..]);
+        assert_eq!(constant, Constant::from(expected.clone()));
+        assert_eq!(constant.tensor(), &expected);
+    }
+
+    #[test]
+    fn a_difference_between_the_samples_counts() {
+        let mut values = vec![0f32; 1000];
+        let zeros = Constant::from(Tensor::vector(values.clone()));
+        values[5] = 1.0;
+        let other = Constant::from(Tensor::vector(values));
+        assert_ne!(zeros, other);
+        assert_eq!((zeros.uniform(), other.uniform()), (Some(0.0), None));
+    }
+}

@@ -1,0 +1,176 @@
+//! Graphs of operators, as plain data. Nodes stand in program order, each after those that it reads.
+
+use std::fmt;
+use std::ops::Index;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Constant, Effect, Facts, Op};
+use crate::diagnostic::join;
+use crate::tensor::Tensor;
+
+/// A tensor in one graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(u32);
+
+impl Value {
+    /// An optional operand that is left out. Shape rules and kernels see it as an empty float32 vector.
+    pub const ABSENT: Value = Value(0);
+
+    /// A position below [`Graph::value_count`].
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+pub type Values = SmallVec<[Value; 4]>;
+
+/// The name of a node or tensor in the user's model.
+pub type Name = Arc<str>;
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub op: Op,
+    pub inputs: Values,
+    pub outputs: Values,
+    /// The TensorFlow node that this one comes from.
+    pub origin: Name,
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    facts: Facts,
+    producer: Option<u32>,
+    name: Option<Name>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Graph {
+    pub inputs: Vec<Value>,
+    pub outputs: Vec<Value>,
+    nodes: Vec<Node>,
+    values: Vec<Entry>,
+}
+
+impl Default for Graph {
+    fn default() -> Self {
+        let mut graph = Self { inputs: Vec::new(), outputs: Vec::new(), nodes: Vec::new(), values: Vec::new() };
+        graph.add_value(Constant::from(Tensor::vector(Vec::<f32>::new())).into());
+        graph
+    }
+}
+
+impl Index<Value> for Graph {
+    type Output = Facts;
+
+    fn index(&self, value: Value) -> &Facts {
+        &self.values[value.index()].facts
+    }
+}
+
+impl Graph {
+    /// Adds a value on trust. Only readers of files do this; all else goes through a [`super::Builder`].
+    pub fn add_value(&mut self, facts: Facts) -> Value {
+        self.values.push(Entry { facts, producer: None, name: None });
+        Value(self.values.len() as u32 - 1)
+    }
+
+    /// Adds a node on trust, like [`Self::add_value`].
+    pub fn add_node(&mut self, node: Node) {
+        node.outputs.iter().for_each(|output| self.values[output.index()].producer = Some(self.nodes.len() as u32));
+        self.nodes.push(node);
+    }
+
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    pub fn value_count(&self) -> usize {
+        self.values.len()
+    }
+
+    pub fn producer(&self, value: Value) -> Option<&Node> {
+        self.values[value.index()].producer.map(|at| &self.nodes[at as usize])
+    }
+
+    /// The name of the tensor in the user's model that this value equals, if there is one.
+    pub fn name(&self, value: Value) -> Option<&Name> {
+        self.values[value.index()].name.as_ref()
+    }
+
+    /// The first name that a value gets is the one that it keeps.
+    pub fn offer_name(&mut self, value: Value, name: impl FnOnce() -> Name) {
+        self.values[value.index()].name.get_or_insert_with(name);
+    }
+
+    pub fn facts(&self, values: &[Value]) -> SmallVec<[&Facts; 4]> {
+        values.iter().map(|&value| &self[value]).collect()
+    }
+
+    /// For each value, how many operands and graph outputs read it.
+    pub fn use_counts(&self) -> Vec<u32> {
+        let mut counts = vec![0; self.values.len()];
+        let reads = self.nodes.iter().flat_map(|node| &node.inputs).chain(&self.outputs);
+        reads.for_each(|value| counts[value.index()] += 1);
+        counts
+    }
+
+    /// Drops the nodes that write nothing and that no output depends on.
+    pub(super) fn drop_dead_nodes(&mut self) {
+        let mut needed = vec![false; self.values.len()];
+        self.outputs.iter().for_each(|output| needed[output.index()] = true);
+        let mut live = Vec::with_capacity(self.nodes.len());
+        for node in std::mem::take(&mut self.nodes).into_iter().rev() {
+            node.outputs.iter().for_each(|output| self.values[output.index()].producer = None);
+            if node.outputs.iter().any(|output| needed[output.index()]) || node.op.effect() == Effect::Writes {
+                node.inputs.iter().for_each(|input| needed[input.index()] = true);
+                live.push(node);
+            }
+        }
+        live.into_iter().rev().for_each(|node| self.add_node(node));
+    }
+}
+
+/// One operator a line, with values numbered in order of appearance.
+impl fmt::Display for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let defined = self.inputs.iter().chain(self.nodes.iter().flat_map(|node| &node.outputs));
+        let numbers: indexmap::IndexSet<Value> = defined.copied().collect();
+        let operand = |value: &Value| match (numbers.get_index_of(value), &self[*value].constant) {
+            (Some(number), _) => format!("%{number}"),
+            _ if *value == Value::ABSENT => "none".into(),
+            (_, Some(constant)) if constant.len() <= 8 => format!("{constant:?}"),
+            _ => self[*value].ty.to_string(),
+        };
+        let typed = |values: &[Value]| join(values.iter().map(|v| format!("{}: {}", operand(v), self[*v].ty)), ", ");
+        writeln!(f, "inputs {}", typed(&self.inputs))?;
+        for node in &self.nodes {
+            writeln!(f, "{} = {}({})", typed(&node.outputs), node.op, join(node.inputs.iter().map(operand), ", "))?;
+        }
+        writeln!(f, "outputs {}", join(self.outputs.iter().map(operand), ", "))
+    }
+}
+
+/// An input or output of a signature.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    /// What callers of the signature use.
+    pub name: String,
+    pub tensor_name: String,
+}
+
+/// An entry point. The ports are in the order of the graph's inputs and outputs.
+#[derive(Clone, Debug)]
+pub struct Signature {
+    pub key: String,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    pub graph: Graph,
+}
+
+/// What a `.tflite` file holds.
+#[derive(Clone, Debug, Default)]
+pub struct Model {
+    pub signatures: Vec<Signature>,
+}

@@ -1,0 +1,17 @@
+//! The intermediate representation: graphs of TFLite's builtin operators and a few internal ones.
+
+mod builder;
+mod builtins;
+mod constant;
+mod dim;
+mod elements;
+mod graph;
+mod shorthand;
+mod types;
+
+pub use builder::Builder;
+pub use builtins::*;
+pub use constant::Constant;
+pub use dim::Dim;
+pub use graph::{Graph, Model, Name, Node, Port, Signature, Value, Values};
+pub use types::{Elements, Facts, Type, broadcast_shapes};

@@ -1,0 +1,197 @@
+//! Short ways to emit common operators. Each works with open dimensions, and folds away where they are fixed.
+
+use anyhow::{Context, Result};
+
+use super::{Builder, Dim, Op, Value, tfl};
+use crate::diagnostic::Diagnostic;
+use crate::kernels;
+use crate::tensor::{DType, Tensor, axis_index};
+
+macro_rules! operators {
+    ($($method:ident $op:ident($($operand:ident),*);)*) => {$(
+        pub fn $method(&mut self, $($operand: Value),*) -> Result<Value> {
+            self.emit(<tfl::$op>::default(), [$($operand),*])
+        }
+    )*};
+}
+
+impl Builder {
+    operators! {
+        add Add(a, b);
+        sub Sub(a, b);
+        mul Mul(a, b);
+        div Div(a, b);
+        maximum Maximum(a, b);
+        minimum Minimum(a, b);
+        select SelectV2(condition, yes, no);
+    }
+
+    /// An int32 scalar.
+    pub fn int(&mut self, value: i64) -> Result<Value> {
+        self.int_array(&[], [value])
+    }
+
+    /// An int32 vector.
+    pub fn ints<T: TryInto<i32>>(&mut self, values: impl IntoIterator<Item = T>) -> Result<Value> {
+        let values: Vec<T> = values.into_iter().collect();
+        self.int_array(&[values.len()], values)
+    }
+
+    pub fn int_array<T: TryInto<i32>>(
+        &mut self,
+        shape: &[usize],
+        values: impl IntoIterator<Item = T>,
+    ) -> Result<Value> {
+        let values: Option<Vec<i32>> = values.into_iter().map(|value| value.try_into().ok()).collect();
+        Ok(self.constant(Tensor::vector(values.context("a size or index does not fit an int32")?).reshaped(shape)?))
+    }
+
+    /// A scalar with the dtype of `like`.
+    pub fn number(&mut self, like: Value, value: f64) -> Result<Value> {
+        Ok(self.constant(kernels::number(self[like].dtype, value)?))
+    }
+
+    /// `op(x, number)`.
+    pub fn with_number(&mut self, op: impl Into<Op>, x: Value, number: f64) -> Result<Value> {
+        let number = self.number(x, number)?;
+        self.emit(op, [x, number])
+    }
+
+    /// `op(x, an int32 vector)`.
+    pub fn with_ints<T: TryInto<i32>>(
+        &mut self,
+        op: impl Into<Op>,
+        x: Value,
+        ints: impl IntoIterator<Item = T>,
+    ) -> Result<Value> {
+        let ints = self.ints(ints)?;
+        self.emit(op, [x, ints])
+    }
+
+    /// The contents of an operand that must be constant. `role` names it in the error.
+    pub fn required_constant(&self, value: Value, role: &str) -> Result<Tensor> {
+        let error = || {
+            Diagnostic::new(
+                "not-constant",
+                format!("TFLite needs a constant {role} here, but it is computed at run time"),
+            )
+            .help("make it a constant in the model, or fix the shapes that it comes from with --shape")
+        };
+        Ok(self[value].tensor().ok_or_else(error)?.clone())
+    }
+
+    /// A constant `axis` of `x`, counted from the front.
+    pub fn required_axis(&self, axis: Value, x: Value) -> Result<usize> {
+        axis_index(self.required_constant(axis, "axis")?.to_int()?, self[x].rank())
+    }
+
+    /// The size of an axis that must be fixed.
+    pub fn required_size(&self, x: Value, axis: usize) -> Result<usize> {
+        let error = || {
+            Diagnostic::new(
+                "open-dimension",
+                format!("TFLite needs a fixed size here for axis {axis} of {}", self[x].ty),
+            )
+            .help("fix the input's shape with --shape")
+        };
+        Ok(self[x].shape.get(axis).and_then(Dim::known).ok_or_else(error)? as usize)
+    }
+
+    pub fn cast(&mut self, x: Value, to: DType) -> Result<Value> {
+        if self[x].dtype == to { Ok(x) } else { self.emit(tfl::Cast { from: self[x].dtype, to }, [x]) }
+    }
+
+    /// Sizes or axes as int32, which holds all that are valid. A constant that does not fit is refused.
+    pub fn as_int32(&mut self, sizes: Value) -> Result<Value> {
+        anyhow::ensure!(self[sizes].dtype.is_integer(), "expected integers, found {}", self[sizes].ty);
+        match (self[sizes].dtype, self[sizes].ints(), self[sizes].fixed_shape()) {
+            (DType::I32, ..) => Ok(sizes),
+            (_, Some(values), Some(shape)) => self.int_array(&shape, values),
+            _ => self.cast(sizes, DType::I32),
+        }
+    }
+
+    /// The shape of `x`, as an int32 vector.
+    pub fn shape_of(&mut self, x: Value) -> Result<Value> {
+        self.emit(tfl::Shape { out_type: DType::I32 }, [x])
+    }
+
+    /// The product of the sizes of some axes of `x`, as an int32 vector of one element.
+    pub fn size_of(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
+        let dims: Option<Vec<Dim>> = axes.iter().map(|&axis| self[x].shape.get(axis).cloned()).collect();
+        let dims = dims.with_context(|| format!("{} has no axes {axes:?}", self[x].ty))?;
+        if let Some(size) = Dim::product(&dims).known() {
+            return self.ints([size]);
+        }
+        let shape = self.shape_of(x)?;
+        let sizes = self.with_ints(tfl::Gather::default(), shape, axes.iter().copied())?;
+        if axes.len() == 1 { Ok(sizes) } else { self.with_ints(tfl::ReduceProd { keep_dims: true }, sizes, [0]) }
+    }
+
+    pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
+        match parts {
+            [only] => Ok(*only),
+            _ => self.emit(tfl::Concatenation { axis: axis as i32, ..Default::default() }, parts),
+        }
+    }
+
+    /// One of the sizes may be -1.
+    pub fn reshape(&mut self, x: Value, sizes: &[i64]) -> Result<Value> {
+        self.with_ints(tfl::Reshape::default(), x, sizes.iter().copied())
+    }
+
+    /// Reshapes to the sizes in some int32 vectors, laid end to end.
+    pub fn reshape_to(&mut self, x: Value, sizes: &[Value]) -> Result<Value> {
+        let shape = if sizes.is_empty() { self.ints([0; 0])? } else { self.concat(sizes, 0)? };
+        self.emit(tfl::Reshape::default(), [x, shape])
+    }
+
+    /// Reshapes `x` to one axis for each group of the axes of `like`. An empty group makes an axis of size 1.
+    pub fn regroup(&mut self, x: Value, like: Value, groups: &[impl AsRef<[usize]>]) -> Result<Value> {
+        let sizes: Vec<Value> = groups.iter().map(|axes| self.size_of(like, axes.as_ref())).collect::<Result<_>>()?;
+        self.reshape_to(x, &sizes)
+    }
+
+    pub fn expand_dims(&mut self, x: Value, axis: i64) -> Result<Value> {
+        let axis = self.int(axis)?;
+        self.emit(tfl::ExpandDims {}, [x, axis])
+    }
+
+    /// Adds axes of size 1 in front until `x` has `rank`.
+    pub fn expand_to_rank(&mut self, x: Value, rank: usize) -> Result<Value> {
+        (self[x].rank()..rank).try_fold(x, |x, _| self.expand_dims(x, 0))
+    }
+
+    pub fn squeeze(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
+        let axes: Vec<i32> = axes.iter().map(|&axis| axis as i32).collect();
+        if axes.is_empty() { Ok(x) } else { self.emit(tfl::Squeeze { axes }, [x]) }
+    }
+
+    pub fn transpose(&mut self, x: Value, order: &[usize]) -> Result<Value> {
+        let unchanged = order.iter().copied().eq(0..self[x].rank());
+        if unchanged { Ok(x) } else { self.with_ints(tfl::Transpose {}, x, order.iter().copied()) }
+    }
+
+    /// Pads each axis with zeros, by the amounts before and after.
+    pub fn pad(&mut self, x: Value, edges: &[[usize; 2]]) -> Result<Value> {
+        if edges.iter().all(|&pair| pair == [0, 0]) {
+            return Ok(x);
+        }
+        let edges = self.int_array(&[edges.len(), 2], edges.as_flattened().iter().copied())?;
+        self.emit(tfl::Pad {}, [x, edges])
+    }
+
+    /// Keeps `size` positions along `axis` from `start` on. A size of -1 reaches to the end.
+    pub fn narrow(&mut self, x: Value, axis: usize, start: i64, size: i64) -> Result<Value> {
+        let rank = self[x].rank();
+        let begin = self.ints((0..rank).map(|at| if at == axis { start } else { 0 }))?;
+        let sizes = self.ints((0..rank).map(|at| if at == axis { size } else { -1 }))?;
+        self.emit(tfl::Slice {}, [x, begin, sizes])
+    }
+
+    /// A tensor with the type of `like`, filled with `number`.
+    pub fn full_like(&mut self, like: Value, number: f64) -> Result<Value> {
+        let (shape, number) = (self.shape_of(like)?, self.number(like, number)?);
+        self.emit(tfl::Fill {}, [shape, number])
+    }
+}

@@ -1,0 +1,301 @@
+//! Arithmetic and comparisons, element by element, with broadcasting.
+//!
+//! float32 has its own loops. Other floats are computed in float64 and integers in int64, then cast back.
+
+use std::cmp::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::{Result, bail, ensure};
+use num_complex::Complex64;
+
+use super::{View, cast, fast_math, fill_rows, from_complexes, from_floats, from_ints, to_complexes, vectorized};
+use crate::tensor::{DType, Element, Tensor, element_count};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unary {
+    Abs,
+    Neg,
+    Sign,
+    Square,
+    Sqrt,
+    Rsqrt,
+    Exp,
+    Log,
+    Sin,
+    Cos,
+    Tanh,
+    Sigmoid,
+    Erf,
+    Erfc,
+    Floor,
+    Ceil,
+    /// Halves go to the even neighbour.
+    Round,
+    Elu,
+    LeakyRelu(f32),
+    /// Limits values to a range, passing NaN on.
+    Clamp(f32, f32),
+    Not,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    /// Integers are truncated toward zero.
+    Div,
+    FloorDiv,
+    FloorMod,
+    /// On bools, "or". Passes NaN on.
+    Max,
+    /// On bools, "and". Passes NaN on.
+    Min,
+    Pow,
+    SquaredDifference,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessEqual,
+    Greater,
+    GreaterEqual,
+}
+
+/// Applies `f` to each element of a float32 tensor, vectorized and in parallel.
+pub fn map_f32(x: &Tensor, f: impl Fn(f32) -> f32 + Sync) -> Result<Tensor> {
+    let (values, mut out) = (x.values::<f32>()?, vec![0f32; x.len()]);
+    fill_rows(&mut out, 1, &|first, piece| {
+        vectorized(
+            #[inline(always)]
+            || piece.iter_mut().zip(&values[first..]).for_each(|(slot, &value)| *slot = f(value)),
+        )
+    });
+    Ok(Tensor::new(x.shape(), out))
+}
+
+/// Applies `f` in float64 to a tensor of any float type.
+pub fn map_floats(x: &Tensor, f: &(dyn Fn(f64) -> f64 + Sync)) -> Result<Tensor> {
+    ensure!(x.dtype().is_float(), "expected floats, found {x}");
+    if x.dtype() == DType::F32 {
+        return map_f32(x, |value| f(value.into()) as f32);
+    }
+    from_floats(x.dtype(), x.shape(), x.to_floats()?.into_iter().map(f).collect())
+}
+
+/// Applies `f` in int64 to a tensor of any integer or bool type.
+pub fn map_ints(x: &Tensor, f: &dyn Fn(i64) -> i64) -> Result<Tensor> {
+    from_ints(x.dtype(), x.shape(), x.to_ints()?.into_iter().map(f).collect())
+}
+
+/// `value` within the bounds. Unlike `f32::clamp` it cannot panic.
+#[inline(always)]
+pub fn clamp<T: PartialOrd>(value: T, low: T, high: T) -> T {
+    let value = if value < low { low } else { value };
+    if value > high { high } else { value }
+}
+
+pub fn unary(op: Unary, x: &Tensor) -> Result<Tensor> {
+    match (op, x.dtype()) {
+        (Unary::Not, _) => Ok(Tensor::new(x.shape(), x.values::<bool>()?.iter().map(|value| !value).collect())),
+        (Unary::Neg, DType::F32) => map_f32(x, |v| -v),
+        (Unary::Square, DType::F32) => map_f32(x, |v| v * v),
+        (Unary::Exp, DType::F32) => map_f32(x, fast_math::exp),
+        (Unary::Tanh, DType::F32) => map_f32(x, fast_math::tanh),
+        (Unary::Sigmoid, DType::F32) => map_f32(x, fast_math::sigmoid),
+        (Unary::LeakyRelu(slope), DType::F32) => map_f32(x, move |v| if v > 0.0 { v } else { v * slope }),
+        (Unary::Clamp(low, high), DType::F32) => map_f32(x, move |v| clamp(v, low, high)),
+        (_, dtype) if dtype.is_float() => map_floats(x, &|value| unary_float(op, value)),
+        (Unary::Abs | Unary::Clamp(0.0, f32::INFINITY), DType::U64) => Ok(x.clone()),
+        (Unary::Sign, DType::U64) => map_ints(x, &|value| (value != 0).into()),
+        (Unary::Abs, _) => map_ints(x, &i64::wrapping_abs),
+        (Unary::Neg, _) => map_ints(x, &i64::wrapping_neg),
+        (Unary::Sign, _) => map_ints(x, &i64::signum),
+        (Unary::Square, _) => binary(Binary::Mul, x, x),
+        (Unary::Round, _) => map_ints(x, &|value| value),
+        (Unary::Clamp(low, high), dtype) if dtype != DType::U64 => map_ints(x, &|v| clamp(v, low as i64, high as i64)),
+        _ => bail!("cannot compute {op:?} of {x}"),
+    }
+}
+
+fn unary_float(op: Unary, x: f64) -> f64 {
+    match op {
+        Unary::Abs => x.abs(),
+        Unary::Neg => -x,
+        Unary::Sign if x == 0.0 => 0.0,
+        Unary::Sign => x.signum(),
+        Unary::Square => x * x,
+        Unary::Sqrt => x.sqrt(),
+        Unary::Rsqrt => 1.0 / x.sqrt(),
+        Unary::Exp => libm::exp(x),
+        Unary::Log => libm::log(x),
+        Unary::Sin => libm::sin(x),
+        Unary::Cos => libm::cos(x),
+        Unary::Tanh => libm::tanh(x),
+        Unary::Sigmoid => 1.0 / (1.0 + libm::exp(-x)),
+        Unary::Erf => libm::erf(x),
+        Unary::Erfc => libm::erfc(x),
+        Unary::Floor => x.floor(),
+        Unary::Ceil => x.ceil(),
+        Unary::Round => x.round_ties_even(),
+        Unary::Elu | Unary::LeakyRelu(_) if x > 0.0 => x,
+        Unary::Elu => libm::expm1(x),
+        Unary::LeakyRelu(slope) => x * f64::from(slope),
+        Unary::Clamp(low, high) => clamp(x, low.into(), high.into()),
+        Unary::Not => f64::from(x == 0.0),
+    }
+}
+
+pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
+    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+    let mut shape = long.to_vec();
+    for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+        ensure!(*size == other || *size == 1 || other == 1, "the shapes {a:?} and {b:?} do not broadcast");
+        *size = if other == 1 { *size } else { other };
+    }
+    Ok(shape)
+}
+
+/// Computes a run of results from runs of operands. An operand with one element stands for all of them.
+type RunFunction<'a, T, U> = &'a (dyn Fn(&[T], &[T], &mut [U]) + Sync);
+
+fn zip_runs<T: Element, U: Element>(a: &Tensor, b: &Tensor, run: RunFunction<T, U>) -> Result<Tensor> {
+    let shape = broadcast_shapes(a.shape(), b.shape())?;
+    let mut out = vec![U::default(); element_count(&shape)?];
+    let views = [a, b].map(|operand| View::broadcast(operand.shape(), &shape).merged());
+    // A run is as long as both operands keep advancing or keep standing still.
+    let [(a_run, a_step), (b_run, b_step)] = views.each_ref().map(|view| view.axes[view.axes.len() - 1]);
+    let (run_len, a_values, b_values) = (a_run.min(b_run), a.values::<T>()?, b.values::<T>()?);
+    fill_rows(&mut out, 1, &|mut at, mut piece| {
+        while !piece.is_empty() {
+            let (head, rest) = piece.split_at_mut((run_len - at % run_len).min(piece.len()));
+            let a_part = &a_values[views[0].source_index(at)..][..if a_step == 0 { 1 } else { head.len() }];
+            let b_part = &b_values[views[1].source_index(at)..][..if b_step == 0 { 1 } else { head.len() }];
+            run(a_part, b_part, head);
+            (at, piece) = (at + head.len(), rest);
+        }
+    });
+    Ok(Tensor::new(shape, out))
+}
+
+/// Applies `f` to each pair of elements of two tensors of `T`, broadcast together.
+pub fn zip<T: Element, U: Element>(a: &Tensor, b: &Tensor, f: impl Fn(T, T) -> U + Sync) -> Result<Tensor> {
+    zip_runs::<T, U>(a, b, &|a, b, out| match (a, b) {
+        (&[a], &[b]) => out.fill(f(a, b)),
+        (&[a], _) => out.iter_mut().zip(b).for_each(|(slot, &b)| *slot = f(a, b)),
+        (_, &[b]) => out.iter_mut().zip(a).for_each(|(slot, &a)| *slot = f(a, b)),
+        _ => out.iter_mut().zip(a.iter().zip(b)).for_each(|(slot, (&a, &b))| *slot = f(a, b)),
+    })
+}
+
+fn same_dtype(a: &Tensor, b: &Tensor) -> Result<DType> {
+    ensure!(a.dtype() == b.dtype(), "the operands {a} and {b} differ in dtype");
+    Ok(a.dtype())
+}
+
+/// Applies `f` in float64 to two tensors of one float type.
+pub fn zip_floats(a: &Tensor, b: &Tensor, f: &(dyn Fn(f64, f64) -> f64 + Sync)) -> Result<Tensor> {
+    ensure!(same_dtype(a, b)?.is_float(), "expected floats, found {a}");
+    cast(&zip(&cast(a, DType::F64)?, &cast(b, DType::F64)?, f)?, a.dtype())
+}
+
+/// Applies `f` to two tensors of one integer or bool type, and wraps the results. `None` means undefined.
+pub fn zip_ints(a: &Tensor, b: &Tensor, f: &(dyn Fn(i128, i128) -> Option<i128> + Sync)) -> Result<Tensor> {
+    ensure!(same_dtype(a, b)?.integer_range().is_some(), "expected integers, found {a}");
+    let (undefined, unsigned) = (AtomicBool::new(false), a.dtype() == DType::U64);
+    let exact = |bits: i64| if unsigned { (bits as u64).into() } else { i128::from(bits) };
+    let result = zip(&cast(a, DType::I64)?, &cast(b, DType::I64)?, |a: i64, b: i64| {
+        f(exact(a), exact(b)).map(|value| value as i64).unwrap_or_else(|| undefined.swap(true, Relaxed).into())
+    })?;
+    ensure!(!undefined.into_inner(), "an integer is divided by zero or raised to a negative power");
+    cast(&result, a.dtype())
+}
+
+pub fn binary(op: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    match (op, same_dtype(a, b)?) {
+        (Binary::Add, DType::F32) => zip(a, b, |a: f32, b| a + b),
+        (Binary::Sub, DType::F32) => zip(a, b, |a: f32, b| a - b),
+        (Binary::Mul, DType::F32) => zip(a, b, |a: f32, b| a * b),
+        (Binary::Div, DType::F32) => zip(a, b, |a: f32, b| a / b),
+        (Binary::FloorDiv, DType::F32) => zip(a, b, |a: f32, b| (a / b).floor()),
+        (Binary::Max, DType::F32) => zip(a, b, |a: f32, b| if a > b || a.is_nan() { a } else { b }),
+        (Binary::Min, DType::F32) => zip(a, b, |a: f32, b| if a < b || a.is_nan() { a } else { b }),
+        (Binary::SquaredDifference, DType::F32) => zip(a, b, |a: f32, b| (a - b) * (a - b)),
+        (_, dtype) if dtype.is_float() => zip_floats(a, b, &|a, b| binary_float(op, a, b)),
+        (_, dtype) if dtype.is_complex() => binary_complex(op, a, b),
+        _ => zip_ints(a, b, &|a, b| binary_int(op, a, b)),
+    }
+}
+
+fn binary_float(op: Binary, a: f64, b: f64) -> f64 {
+    match op {
+        Binary::Add => a + b,
+        Binary::Sub => a - b,
+        Binary::Mul => a * b,
+        Binary::Div => a / b,
+        Binary::FloorDiv => (a / b).floor(),
+        Binary::FloorMod if a % b != 0.0 && (a < 0.0) != (b < 0.0) => a % b + b,
+        Binary::FloorMod => a % b,
+        Binary::Max | Binary::Min if a.is_nan() || b.is_nan() => f64::NAN,
+        Binary::Max => a.max(b),
+        Binary::Min => a.min(b),
+        Binary::Pow if b == 2.0 || b == 3.0 => a * a * if b == 3.0 { a } else { 1.0 },
+        Binary::Pow => libm::pow(a, b),
+        Binary::SquaredDifference => (a - b) * (a - b),
+    }
+}
+
+fn binary_int(op: Binary, a: i128, b: i128) -> Option<i128> {
+    let floor_div = || Some(a.checked_div(b)? - i128::from(a % b != 0 && (a < 0) != (b < 0)));
+    match op {
+        Binary::Add => Some(a + b),
+        Binary::Sub => Some(a - b),
+        Binary::Mul => Some(a.wrapping_mul(b)),
+        Binary::Div => a.checked_div(b),
+        Binary::FloorDiv => floor_div(),
+        Binary::FloorMod => Some(a - floor_div()? * b),
+        Binary::Max => Some(a.max(b)),
+        Binary::Min => Some(a.min(b)),
+        Binary::Pow => Some(a.wrapping_pow(b.try_into().ok()?)),
+        Binary::SquaredDifference => Some((a - b).wrapping_mul(a - b)),
+    }
+}
+
+fn binary_complex(op: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let f: fn(Complex64, Complex64) -> Complex64 = match op {
+        Binary::Add => |a, b| a + b,
+        Binary::Sub => |a, b| a - b,
+        Binary::Mul => |a, b| a * b,
+        Binary::Div => |a, b| a / b,
+        _ => bail!("cannot compute {op:?} of {a}"),
+    };
+    let result = zip(&cast(a, DType::C128)?, &cast(b, DType::C128)?, f)?;
+    from_complexes(a.dtype(), result.shape(), to_complexes(&result)?)
+}
+
+pub fn compare(op: Comparison, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let holds = move |order: Option<Ordering>| match op {
+        Comparison::Equal => order == Some(Ordering::Equal),
+        Comparison::NotEqual => order != Some(Ordering::Equal),
+        Comparison::Less => order == Some(Ordering::Less),
+        Comparison::LessEqual => order.is_some_and(Ordering::is_le),
+        Comparison::Greater => order == Some(Ordering::Greater),
+        Comparison::GreaterEqual => order.is_some_and(Ordering::is_ge),
+    };
+    let both = |dtype| Ok::<_, anyhow::Error>((cast(a, dtype)?, cast(b, dtype)?));
+    let equality = matches!(op, Comparison::Equal | Comparison::NotEqual);
+    match same_dtype(a, b)? {
+        DType::Str if equality => zip(a, b, |a: crate::tensor::StringId, b| holds((a == b).then_some(Ordering::Equal))),
+        DType::U64 => zip(a, b, |a: u64, b| holds(a.partial_cmp(&b))),
+        dtype if dtype.is_complex() && equality => both(DType::C128)
+            .and_then(|(a, b)| zip(&a, &b, |a: Complex64, b| holds((a == b).then_some(Ordering::Equal)))),
+        dtype if dtype.is_float() => {
+            both(DType::F64).and_then(|(a, b)| zip(&a, &b, |a: f64, b| holds(a.partial_cmp(&b))))
+        }
+        dtype if dtype.is_complex() => bail!("complex numbers have no order"),
+        _ => both(DType::I64).and_then(|(a, b)| zip(&a, &b, |a: i64, b| holds(a.partial_cmp(&b)))),
+    }
+}

@@ -1,0 +1,233 @@
+//! Matrix products.
+
+use std::cell::Cell;
+
+use anyhow::{Result, ensure};
+use rayon::prelude::*;
+
+use super::{
+    Binary, Reduction, View, binary, broadcast_shapes, cast, clamp, expand_dims, reduce, through_f32, transpose,
+    vectorized,
+};
+use crate::tensor::{DType, Tensor, element_count};
+
+thread_local!(static PORTABLE: Cell<bool> = const { Cell::new(false) });
+
+/// Runs `work` with matrix products summed in a fixed order, for results that reach an output file.
+/// The GEMM library picks its order by processor.
+pub fn portably<R>(work: impl FnOnce() -> R) -> R {
+    let before = PORTABLE.replace(true);
+    let result = work();
+    PORTABLE.set(before);
+    result
+}
+
+/// A float32 matrix inside a slice.
+#[derive(Clone, Copy)]
+pub(super) struct Matrix<'a> {
+    pub values: &'a [f32],
+    pub rows: usize,
+    pub columns: usize,
+    pub row_stride: usize,
+    pub column_stride: usize,
+}
+
+impl<'a> Matrix<'a> {
+    pub fn row_major(values: &'a [f32], rows: usize, columns: usize) -> Self {
+        Self { values, rows, columns, row_stride: columns, column_stride: 1 }
+    }
+
+    pub fn transposed_if(self, transposed: bool) -> Self {
+        let Self { values, rows, columns, row_stride, column_stride } = self;
+        let flipped =
+            Self { values, rows: columns, columns: rows, row_stride: column_stride, column_stride: row_stride };
+        if transposed { flipped } else { self }
+    }
+
+    pub fn row_range(self, first: usize, rows: usize) -> Self {
+        Self { values: self.values.get(first * self.row_stride..).unwrap_or_default(), rows, ..self }
+    }
+
+    pub fn column_range(self, first: usize, columns: usize) -> Self {
+        self.transposed_if(true).row_range(first, columns).transposed_if(true)
+    }
+
+    fn is_in_bounds(&self) -> bool {
+        (self.rows - 1) * self.row_stride + (self.columns - 1) * self.column_stride < self.values.len()
+    }
+}
+
+/// The way to multiply. Take it on the calling thread, before work is handed to others.
+#[derive(Clone, Copy)]
+pub(super) struct Gemm {
+    portable: bool,
+}
+
+impl Gemm {
+    pub fn current() -> Self {
+        Self { portable: PORTABLE.get() }
+    }
+
+    /// Writes `a * b` to `out`, whose rows are `out_stride` apart and start as zeros. Runs on this thread.
+    pub fn multiply(self, a: Matrix, b: Matrix, out: &mut [f32], out_stride: usize) {
+        if a.rows == 0 || b.columns == 0 || a.columns == 0 {
+            return;
+        }
+        let fits = b.columns <= out_stride && (a.rows - 1) * out_stride + b.columns <= out.len();
+        assert!(a.columns == b.rows && a.is_in_bounds() && b.is_in_bounds() && fits, "the matrices must fit");
+        if self.portable {
+            for (row, column) in (0..a.rows).flat_map(|row| (0..b.columns).map(move |column| (row, column))) {
+                let term = |at: usize| {
+                    f64::from(a.values[row * a.row_stride + at * a.column_stride])
+                        * f64::from(b.values[at * b.row_stride + column * b.column_stride])
+                };
+                out[row * out_stride + column] = (0..a.columns).map(term).sum::<f64>() as f32;
+            }
+            return;
+        }
+        // SAFETY: the assertion above keeps every element that the sizes and strides reach inside its slice.
+        unsafe {
+            gemm::gemm(
+                a.rows,
+                b.columns,
+                a.columns,
+                out.as_mut_ptr(),
+                1,
+                out_stride as isize,
+                false,
+                a.values.as_ptr(),
+                a.column_stride as isize,
+                a.row_stride as isize,
+                b.values.as_ptr(),
+                b.column_stride as isize,
+                b.row_stride as isize,
+                0.0,
+                1.0,
+                false,
+                false,
+                false,
+                gemm::Parallelism::None,
+            );
+        }
+    }
+
+    /// As [`Self::multiply`] for a dense `out`, cut along its longer side among the threads.
+    pub fn multiply_in_parallel(self, a: Matrix, b: Matrix, out: &mut [f32]) {
+        const WORK_PER_TASK: usize = 1 << 20;
+        let tasks = (out.len() * a.columns / WORK_PER_TASK).min(rayon::current_num_threads());
+        if tasks <= 1 {
+            self.multiply(a, b, out, b.columns);
+        } else if a.rows >= b.columns {
+            let rows = a.rows.div_ceil(tasks);
+            out.par_chunks_mut(rows * b.columns).enumerate().for_each(|(task, band)| {
+                self.multiply(a.row_range(task * rows, band.len() / b.columns), b, band, b.columns);
+            });
+        } else {
+            let width = b.columns.div_ceil(tasks).next_multiple_of(16);
+            let strip = |left: usize| {
+                let part = b.column_range(left, width.min(b.columns - left));
+                let mut strip = vec![0f32; a.rows * part.columns];
+                self.multiply(a, part, &mut strip, part.columns);
+                (left, part.columns, strip)
+            };
+            for (left, width, strip) in (0..b.columns).into_par_iter().step_by(width).map(strip).collect::<Vec<_>>() {
+                for (row, line) in out.chunks_exact_mut(b.columns).zip(strip.chunks_exact(width)) {
+                    row[left..][..width].copy_from_slice(line);
+                }
+            }
+        }
+    }
+}
+
+/// What follows a product while its result is still in cache: a bias for each channel, then a clamp.
+#[derive(Clone, Default)]
+pub struct Epilogue {
+    bias: Vec<f32>,
+    bounds: Option<(f32, f32)>,
+}
+
+impl Epilogue {
+    /// An empty `bias` adds nothing.
+    pub fn new(bias: &Tensor, bounds: Option<(f32, f32)>) -> Result<Self> {
+        Ok(Self { bias: cast(bias, DType::F32)?.values()?.into_owned(), bounds })
+    }
+
+    pub(super) fn check(&self, channels: usize) -> Result<()> {
+        let len = self.bias.len();
+        ensure!(len == 0 || len == channels, "a bias of {len} values does not fit {channels} channels");
+        Ok(())
+    }
+
+    /// `rows` holds whole rows of channels.
+    pub(super) fn apply(&self, rows: &mut [f32]) {
+        let (low, high) = self.bounds.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
+        vectorized(
+            #[inline(always)]
+            || {
+                if !self.bias.is_empty() {
+                    for row in rows.chunks_exact_mut(self.bias.len()) {
+                        row.iter_mut()
+                            .zip(&self.bias)
+                            .for_each(|(value, bias)| *value = clamp(*value + bias, low, high));
+                    }
+                } else if self.bounds.is_some() {
+                    rows.iter_mut().for_each(|value| *value = clamp(*value, low, high));
+                }
+            },
+        );
+    }
+}
+
+/// Multiplies the matrices on the last two axes, broadcasting the axes before them.
+pub fn matmul(a: &Tensor, b: &Tensor, transposed: [bool; 2], epilogue: &Epilogue) -> Result<Tensor> {
+    ensure!(a.dtype() == b.dtype() && a.rank() >= 2 && b.rank() >= 2, "cannot multiply {a} and {b} as matrices");
+    let sides = |x: &Tensor, flip: bool| {
+        let (rows, columns) = (x.shape()[x.rank() - 2], x.shape()[x.rank() - 1]);
+        if flip { (columns, rows) } else { (rows, columns) }
+    };
+    let ((rows, depth), (b_depth, columns)) = (sides(a, transposed[0]), sides(b, transposed[1]));
+    ensure!(depth == b_depth, "the inner sizes of {a} and {b} differ");
+    epilogue.check(columns)?;
+    if !a.dtype().is_float() {
+        return exact_matmul(a, b, transposed);
+    }
+    let (a_batch, b_batch) = (&a.shape()[..a.rank() - 2], &b.shape()[..b.rank() - 2]);
+    let batch = broadcast_shapes(a_batch, b_batch)?;
+    let shape = [&batch[..], &[rows, columns]].concat();
+    through_f32(a, |a| {
+        let b = cast(b, DType::F32)?;
+        let (a_values, b_values, gemm) = (a.values::<f32>()?, b.values::<f32>()?, Gemm::current());
+        let mut out = vec![0f32; element_count(&shape)?];
+        // One right-hand matrix for the whole batch makes one tall product.
+        let tall = !transposed[0] && b_batch.iter().all(|&size| size == 1);
+        let rows = if tall { out.len() / columns.max(1) } else { rows };
+        let (a_view, b_view) = (View::broadcast(a_batch, &batch), View::broadcast(b_batch, &batch));
+        fn matrix(values: &[f32], index: usize, (rows, columns): (usize, usize), flip: bool) -> Matrix<'_> {
+            let stored = if flip { (columns, rows) } else { (rows, columns) };
+            Matrix::row_major(&values[index * rows * columns..], stored.0, stored.1).transposed_if(flip)
+        }
+        let product = |(at, out): (usize, &mut [f32])| {
+            let left = matrix(&a_values, a_view.source_index(at), (rows, depth), transposed[0]);
+            let right = matrix(&b_values, b_view.source_index(at), (depth, columns), transposed[1]);
+            gemm.multiply_in_parallel(left, right, out);
+            epilogue.apply(out);
+        };
+        if out.len() > rows * columns {
+            out.par_chunks_mut(rows * columns).enumerate().for_each(product);
+        } else if !out.is_empty() {
+            product((0, &mut out));
+        }
+        Ok(Tensor::new(shape, out))
+    })
+}
+
+/// For integers, which float32 would round.
+fn exact_matmul(a: &Tensor, b: &Tensor, transposed: [bool; 2]) -> Result<Tensor> {
+    let oriented = |x: &Tensor, flip: bool| {
+        let mut order: Vec<usize> = (0..x.rank()).collect();
+        order.swap(x.rank() - 1, x.rank() - 1 - usize::from(flip));
+        transpose(x, &order)
+    };
+    let (a, b) = (expand_dims(&oriented(a, transposed[0])?, -1)?, expand_dims(&oriented(b, transposed[1])?, -3)?);
+    reduce(Reduction::Sum, &binary(Binary::Mul, &a, &b)?, &[-2], false)
+}

@@ -1,0 +1,61 @@
+//! CPU tensor maths, each routine once. Both sides of the verifier and constant folding call these.
+//!
+//! Every routine checks its operands. Results do not depend on the thread count or the processor,
+//! except for matrix products outside [`portably`].
+
+mod cast;
+mod conv;
+mod elementwise;
+mod fast_math;
+mod gather;
+mod layout;
+mod matmul;
+mod pool;
+mod range;
+mod reduce;
+mod resize;
+mod slice;
+mod view;
+mod window;
+
+pub use cast::*;
+pub use conv::*;
+pub use elementwise::*;
+pub use gather::*;
+pub use layout::*;
+pub use matmul::*;
+pub use pool::*;
+pub use range::*;
+use rayon::prelude::*;
+pub use reduce::*;
+pub use resize::*;
+pub use slice::*;
+pub use view::View;
+pub use window::*;
+
+/// About as many elements as make a task worth handing to another thread.
+const TASK_SIZE: usize = 1 << 15;
+
+/// Fills `out` in pieces made of whole rows, in parallel if it is large. `fill` gets a piece's first row number.
+pub fn fill_rows<T: Send>(out: &mut [T], row_len: usize, fill: &(dyn Fn(usize, &mut [T]) + Sync)) {
+    if out.is_empty() {
+        return;
+    }
+    if out.len() <= TASK_SIZE {
+        return fill(0, out);
+    }
+    let rows = TASK_SIZE.div_ceil(row_len);
+    out.par_chunks_mut(rows * row_len).enumerate().for_each(|(task, piece)| fill(task * rows, piece));
+}
+
+/// Runs `work` compiled for the widest vectors that this processor has. Mark the closure `#[inline(always)]`.
+/// Rust never fuses or reorders float operations, so the results are the same on every processor.
+#[inline(always)]
+pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
+    pulp::Arch::new().dispatch(work)
+}
+
+/// The element counts before, along and after `axis`.
+pub fn split_at_axis(shape: &[usize], axis: usize) -> (usize, usize, usize) {
+    (shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product())
+}

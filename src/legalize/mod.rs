@@ -1,0 +1,14 @@
+//! TensorFlow's ops: what each one means, and how it becomes TFLite operators.
+
+mod attrs;
+mod faults;
+mod lower;
+mod op;
+mod ops;
+mod registry;
+
+pub use attrs::{Attrs, DeclaredShape, FromAttr};
+pub use lower::{OpCatalog, lower_model};
+pub use op::{Op, Outputs, TfOp, no_attrs, operands};
+pub use ops::FAMILIES;
+pub use registry::find;

@@ -1,0 +1,22 @@
+//! The TensorFlow ops, by family.
+
+mod array;
+mod identity;
+mod math;
+mod nn;
+mod search;
+mod signal;
+
+use super::TfOp;
+
+/// A title for the docs, and the rows under it.
+pub type Family = (&'static str, fn() -> Vec<TfOp>);
+
+pub const FAMILIES: &[Family] = &[
+    ("Constants and identities", identity::ops),
+    ("Maths", math::ops),
+    ("Arrays", array::ops),
+    ("Neural networks and images", nn::ops),
+    ("Searches and scatters", search::ops),
+    ("Signals, bits and random numbers", signal::ops),
+];

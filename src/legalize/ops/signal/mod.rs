@@ -1,0 +1,7 @@
+//! Fourier transforms, complex numbers, bits and random numbers.
+
+use crate::legalize::TfOp;
+
+pub fn ops() -> Vec<TfOp> {
+    Vec::new()
+}

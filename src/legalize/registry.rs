@@ -1,0 +1,52 @@
+//! Finds a node's op in the table and reads its attributes.
+
+use std::sync::LazyLock;
+
+use anyhow::{Result, bail};
+use rustc_hash::FxHashMap;
+
+use super::{Attrs, Op, TfOp, ops};
+use crate::diagnostic::Diagnostic;
+use crate::import::{Attr, Node, Source};
+use crate::ir::Name;
+
+pub fn find(name: &str) -> Option<&'static TfOp> {
+    static TABLE: LazyLock<FxHashMap<&str, TfOp>> =
+        LazyLock::new(|| ops::FAMILIES.iter().flat_map(|family| family.1()).map(|op| (op.name, op)).collect());
+    TABLE.get(name)
+}
+
+/// Types and input counts repeat what the inputs show.
+fn follows_from_inputs(name: &str, attr: &Attr) -> bool {
+    match attr {
+        Attr::List(items) => items.first().is_some_and(|item| follows_from_inputs("", item)),
+        _ => name == "N" || matches!(attr, Attr::Type(..)),
+    }
+}
+
+impl TfOp {
+    /// Reads the attributes. Also gives those that were neither read nor waived.
+    pub fn bind<'a>(&self, given: &'a [(Name, Attr)]) -> Result<(Box<dyn Op>, Vec<&'a (Name, Attr)>)> {
+        let mut attrs = Attrs::new(given);
+        let op = (self.read)(&mut attrs)?;
+        let handled =
+            |name: &str, attr| attrs.was_asked(name) || self.ignored.contains(&name) || follows_from_inputs(name, attr);
+        Ok((op, given.iter().filter(|(name, attr)| !handled(name, attr)).collect()))
+    }
+
+    /// Refuses a node that sets an attribute which its TensorFlow declares and we do not know.
+    pub fn read_node(&self, node: &Node, source: &Source) -> Result<Box<dyn Op>> {
+        let (op, unread) = self.bind(&node.attrs)?;
+        for (name, attr) in unread {
+            let mut declared = source.declared.get(&node.op).into_iter().flatten();
+            if declared.any(|(known, default)| known == name && default.as_ref() != Some(attr)) {
+                let error = Diagnostic::new(
+                    "unsupported-attribute",
+                    format!("the attribute `{name}` of `{}` is not supported", node.op),
+                );
+                bail!(error.help("export the model with that attribute at its default"));
+            }
+        }
+        Ok(op)
+    }
+}
