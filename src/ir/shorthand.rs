@@ -97,6 +97,12 @@ impl Builder {
         Ok(self[x].shape.get(axis).and_then(Dim::known).ok_or_else(error)? as usize)
     }
 
+    /// `role` names the operand in the error.
+    pub fn require_floats(&self, x: Value, role: &str) -> Result<()> {
+        anyhow::ensure!(self[x].dtype.is_float(), "the {role} must hold floats, but it is {}", self[x].ty);
+        Ok(())
+    }
+
     pub fn cast(&mut self, x: Value, to: DType) -> Result<Value> {
         if self[x].dtype == to { Ok(x) } else { self.emit(tfl::Cast { from: self[x].dtype, to }, [x]) }
     }
@@ -152,6 +158,23 @@ impl Builder {
         self.reshape_to(x, &sizes)
     }
 
+    /// Reshapes `x` to one axis for each group of its own axes, which are in order.
+    pub fn merge_axes(&mut self, x: Value, groups: &[impl AsRef<[usize]>]) -> Result<Value> {
+        if groups.iter().all(|axes| axes.as_ref().len() == 1) { Ok(x) } else { self.regroup(x, x, groups) }
+    }
+
+    /// Adds `count` axes of size 1 at the end.
+    pub fn append_axes(&mut self, x: Value, count: usize) -> Result<Value> {
+        (0..count).try_fold(x, |x, _| self.expand_dims(x, self[x].rank() as i64))
+    }
+
+    /// The int32 vector 0, 1, 2 and so on, as long as `axis` of `x`.
+    pub fn positions_along(&mut self, x: Value, axis: usize) -> Result<Value> {
+        let size = self.size_of(x, &[axis])?;
+        let bounds = [self.int(0)?, self.reshape(size, &[])?, self.int(1)?];
+        self.emit(tfl::Range {}, bounds)
+    }
+
     pub fn expand_dims(&mut self, x: Value, axis: i64) -> Result<Value> {
         let axis = self.int(axis)?;
         self.emit(tfl::ExpandDims {}, [x, axis])
@@ -179,6 +202,16 @@ impl Builder {
         }
         let edges = self.int_array(&[edges.len(), 2], edges.as_flattened().iter().copied())?;
         self.emit(tfl::Pad {}, [x, edges])
+    }
+
+    /// As [`Self::pad`], with `number` in place of zeros.
+    pub fn pad_with(&mut self, x: Value, edges: &[[usize; 2]], number: f64) -> Result<Value> {
+        if number == 0.0 || edges.iter().all(|&pair| pair == [0, 0]) {
+            return self.pad(x, edges);
+        }
+        let edges = self.int_array(&[edges.len(), 2], edges.as_flattened().iter().copied())?;
+        let number = self.number(x, number)?;
+        self.emit(tfl::PadV2 {}, [x, edges, number])
     }
 
     /// Keeps `size` positions along `axis` from `start` on. A size of -1 reaches to the end.

@@ -16,7 +16,7 @@ pub enum Pooling {
 pub fn pool(pooling: Pooling, x: &Tensor, windows: &[(usize, Slide)]) -> Result<Tensor> {
     ensure!(windows.len() < x.rank(), "{x} has too few axes to pool over {}", windows.len());
     let mut result = if x.dtype() == DType::F32 { x.clone() } else { cast(x, DType::F64)? };
-    for (axis, &(taps, slide)) in (1..).zip(windows) {
+    for (axis, &(taps, slide)) in (1..).zip(windows).filter(|(_, (taps, slide))| !slide.is_identity(*taps)) {
         let along = if x.dtype() == DType::F32 { pool_axis::<f32> } else { pool_axis::<f64> };
         result = along(pooling, &result, axis, taps, slide)?;
     }

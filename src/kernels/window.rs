@@ -35,6 +35,11 @@ pub struct Window {
 }
 
 impl Slide {
+    /// Whether a window of `taps` sees each position once, and nothing else.
+    pub fn is_identity(self, taps: usize) -> bool {
+        taps == 1 && self.stride == 1 && matches!(self.edges, Edges::Same | Edges::VALID)
+    }
+
     /// How many input positions a window of `taps` reaches over.
     pub fn span(self, taps: usize) -> Result<usize> {
         let in_range = |value: usize| (1..=i32::MAX as usize).contains(&value);

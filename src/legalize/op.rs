@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use smallvec::smallvec;
 
 use super::Attrs;
-use crate::ir::{self, Builder, Effect, Value, Values};
+use crate::ir::{self, Builder, Effect, Term, Value, Values};
 use crate::kernels::{self, Binary, Unary};
 use crate::tensor::Tensor;
 
@@ -22,6 +22,11 @@ pub trait Op: Send + Sync {
 /// The inputs as an array, to be taken apart by a pattern.
 pub fn operands<T, const N: usize>(inputs: &[T]) -> Result<&[T; N]> {
     inputs.try_into().ok().with_context(|| format!("the op takes {N} inputs, but the node has {}", inputs.len()))
+}
+
+fn float_operands<const N: usize>(b: &Builder, inputs: &[Value]) -> Result<[Value; N]> {
+    inputs.iter().try_for_each(|&input| b.require_floats(input, "operand"))?;
+    operands(inputs).copied()
 }
 
 type Reader = Box<dyn Fn(&mut Attrs) -> Result<Box<dyn Op>> + Send + Sync>;
@@ -174,6 +179,31 @@ impl TfOp {
 
     pub fn binary(name: &'static str, meaning: Binary, operator: impl Into<ir::Op>) -> Self {
         Self::direct(name, move |inputs| operands(inputs).and_then(|[a, b]| kernels::binary(meaning, a, b)), operator)
+    }
+
+    /// A function of one float, given in float64 and as a formula.
+    pub fn float_function(name: &'static str, meaning: fn(f64) -> f64, formula: fn(Term) -> Term) -> Self {
+        let eval =
+            move |_: &(), inputs: &[Tensor]| Ok(vec![kernels::map_floats(&operands::<_, 1>(inputs)?[0], &meaning)?]);
+        let lower = move |_: &(), b: &mut Builder, inputs: &[Value]| {
+            Ok(smallvec![b.formula(float_operands(b, inputs)?, |[x]| formula(x))?])
+        };
+        Self::from_functions(name, no_attrs, Arc::new(eval), Arc::new(lower))
+    }
+
+    /// A function of two floats that broadcast together.
+    pub fn float_function_of_two(
+        name: &'static str,
+        meaning: fn(f64, f64) -> f64,
+        formula: for<'a> fn(Term<'a>, Term<'a>) -> Term<'a>,
+    ) -> Self {
+        let eval = move |_: &(), inputs: &[Tensor]| {
+            operands(inputs).and_then(|[x, y]| Ok(vec![kernels::zip_floats(x, y, &meaning)?]))
+        };
+        let lower = move |_: &(), b: &mut Builder, inputs: &[Value]| {
+            Ok(smallvec![b.formula(float_operands(b, inputs)?, |[x, y]| formula(x, y))?])
+        };
+        Self::from_functions(name, no_attrs, Arc::new(eval), Arc::new(lower))
     }
 
     /// An op with no builtin form, which converts only where its inputs are constant.

@@ -1,7 +1,11 @@
 //! Arithmetic, comparisons, special functions and reductions.
 
+mod arithmetic;
+mod logic;
+mod reduce;
+
 use crate::legalize::TfOp;
 
 pub fn ops() -> Vec<TfOp> {
-    Vec::new()
+    [arithmetic::ops, logic::ops, reduce::ops].iter().flat_map(|ops| ops()).collect()
 }
