@@ -107,7 +107,7 @@ impl Builder {
             return Ok(Some(vec![Tensor::zeros(ty.dtype, &shape)?.into()]));
         }
         let constants: Option<Vec<&Constant>> = inputs.iter().map(|&input| self[input].constant.as_ref()).collect();
-        let Some(constants) = constants.filter(|_| op.spec().folds) else { return Ok(None) };
+        let Some(constants) = constants else { return Ok(None) };
         let known_count = |ty: &Type| ty.element_count().known().unwrap_or(0) as usize;
         let allowed = FOLD_ALLOWANCE.max(FOLD_GROWTH * constants.iter().map(|constant| constant.len()).sum::<usize>());
         if types.iter().map(known_count).sum::<usize>() > allowed {

@@ -12,6 +12,7 @@ pub fn track(op: &Op, inputs: &[&Facts], outputs: &mut [Facts]) {
     }
     let found = match (op, op.spec().class) {
         (Op::Shape(_), _) => Some(vec![inputs[0].shape.iter().cloned().map(Some).collect()]),
+        (Op::BroadcastArgs(_), _) => broadcast(inputs).map(|elements| vec![elements]),
         (_, Class::Moves) => moved(op, inputs),
         (_, Class::Elementwise) => computed(op, inputs, &outputs[0]).map(|elements| vec![elements]),
         (_, Class::Reduces) if outputs[0].tracked_len() == Some(1) => reduced(op, inputs[0]).map(|all| vec![vec![all]]),
@@ -23,6 +24,11 @@ pub fn track(op: &Op, inputs: &[&Facts], outputs: &mut [Facts]) {
         }
         output.tracked = elements.iter().any(Option::is_some).then_some(elements);
     }
+}
+
+fn broadcast(shapes: &[&Facts]) -> Option<Elements> {
+    let shape = super::broadcast_shapes(&shapes[0].as_shape().ok()?, &shapes[1].as_shape().ok()?).ok()?;
+    Some(shape.into_iter().map(Some).collect())
 }
 
 /// Sizes are taken to fit an int32, as they must in the runtime.

@@ -3,34 +3,48 @@
 //! Every routine checks its operands. Results do not depend on the thread count or the processor,
 //! except for matrix products outside [`portably`].
 
+mod bits;
 mod cast;
 mod conv;
 mod elementwise;
 mod fast_math;
+mod fourier;
 mod gather;
 mod layout;
 mod matmul;
 mod pool;
+mod random;
 mod range;
 mod reduce;
 mod resize;
+mod scatter;
+mod search;
 mod slice;
+mod suppress;
 mod view;
+mod volume;
 mod window;
 
+pub use bits::*;
 pub use cast::*;
 pub use conv::*;
 pub use elementwise::*;
+pub use fourier::*;
 pub use gather::*;
 pub use layout::*;
 pub use matmul::*;
 pub use pool::*;
+pub use random::*;
 pub use range::*;
 use rayon::prelude::*;
 pub use reduce::*;
 pub use resize::*;
+pub use scatter::*;
+pub use search::*;
 pub use slice::*;
+pub use suppress::*;
 pub use view::View;
+pub use volume::*;
 pub use window::*;
 
 /// About as many elements as make a task worth handing to another thread.

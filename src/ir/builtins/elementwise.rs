@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use anyhow::{Result, ensure};
 
-use super::{check_same_dtype, float_type, semantics};
+use super::{check_integers, check_same_dtype, float_type, semantics};
 use crate::ir::{Facts, Type, broadcast_shapes};
 use crate::kernels::{self, Binary, Comparison, Unary, binary, clamp, compare, unary};
 use crate::tensor::{DType, Tensor};
@@ -92,6 +92,28 @@ semantics! {
             x.with_dtype(op.to)
         },
         run: kernels::cast(x, op.to)?,
+    }
+    Atan2(_, [y, x]) { infer: float_type(y)?.unify(x)?, run: kernels::zip_floats(y, x, &libm::atan2)? }
+    BitwiseXor(_, [a, b]) {
+        infer: check_integers(a).and(broadcast(a, b))?,
+        run: kernels::zip_ints(a, b, &|a, b| Some(a ^ b))?,
+    }
+    RightShift(_, [x, counts]) { infer: check_integers(x).and(broadcast(x, counts))?, run: kernels::shift(x, counts, false)? }
+    AddN(_, [first, rest @ ..]) {
+        infer: rest.iter().try_fold(number_type(first)?, |ty, next| ty.unify(next))?,
+        run: rest.iter().try_fold(first.clone(), |sum, next| binary(Binary::Add, &sum, next))?,
+    }
+    Select(_, [condition, yes, no]) {
+        infer: {
+            let ty = yes.unify(no)?;
+            let leading = ty.shape.iter().take(if condition.rank() < 2 { condition.rank() } else { ty.rank() });
+            Type::new(DType::Bool, leading.cloned()).unify(condition)?;
+            ty
+        },
+        run: {
+            let shape: Vec<usize> = (0..yes.rank()).map(|axis| condition.shape().get(axis).copied().unwrap_or(1)).collect();
+            kernels::select(&condition.reshaped(&shape)?, yes, no)?
+        },
     }
     SelectV2(_, [condition, yes, no]) {
         infer: yes.with_shape(broadcast_shapes(&bool_type(condition)?.shape, &broadcast(yes, no)?.shape)?),

@@ -7,32 +7,28 @@ use crate::ir::{Dim, Facts, Type, broadcast_shapes};
 use crate::kernels::{self, Edges, Epilogue, FilterLayout, Pooling, Sampling, Slide};
 use crate::tensor::Tensor;
 
-/// The slides along the height and the width.
-fn slides(padding: Padding, strides: [i32; 2], dilations: [i32; 2]) -> Result<[Slide; 2]> {
-    let slide = |at: usize| -> Result<Slide> {
-        Ok(Slide { stride: positive(strides[at])?, dilation: positive(dilations[at])?, edges: padding.edges() })
-    };
-    Ok([slide(0)?, slide(1)?])
+fn slides<const N: usize>(padding: Padding, strides: [i32; N], dilations: [i32; N]) -> Result<[Slide; N]> {
+    strides.iter().chain(&dilations).try_for_each(|&step| positive(step).map(drop))?;
+    let edges = padding.edges();
+    Ok(std::array::from_fn(|at| Slide { stride: strides[at] as usize, dilation: dilations[at] as usize, edges }))
 }
 
 macro_rules! slides {
-    ($($name:ident |$op:ident| $dilations:expr;)*) => {$(
+    ($($($name:ident)|+: $axes:literal |$op:ident| $strides:expr, $dilations:expr;)*) => {$($(
         impl tfl::$name {
-            /// How the window moves along the height and the width.
-            pub fn slides(&self) -> Result<[Slide; 2]> {
+            /// How the window moves along each spatial axis.
+            pub fn slides(&self) -> Result<[Slide; $axes]> {
                 let $op = self;
-                slides($op.padding, [$op.stride_h, $op.stride_w], $dilations)
+                slides($op.padding, $strides, $dilations)
             }
         }
-    )*};
+    )+)*};
 }
 
 slides! {
-    Conv2D |op| [op.dilation_h, op.dilation_w];
-    DepthwiseConv2D |op| [op.dilation_h, op.dilation_w];
-    TransposeConv |op| [1, 1];
-    AveragePool2D |op| [1, 1];
-    MaxPool2D |op| [1, 1];
+    Conv2D | DepthwiseConv2D: 2 |op| [op.stride_h, op.stride_w], [op.dilation_h, op.dilation_w];
+    TransposeConv | AveragePool2D | MaxPool2D: 2 |op| [op.stride_h, op.stride_w], [1, 1];
+    Conv3D | Conv3DTranspose: 3 |op| [op.stride_d, op.stride_h, op.stride_w], [op.dilation_d, op.dilation_h, op.dilation_w];
 }
 
 /// How many places a window of `taps` takes along an axis.
@@ -174,6 +170,30 @@ semantics! {
             let size = shape.to_shape()?.get(1..3).and_then(|size| size.try_into().ok()).context("the output's shape is too short")?;
             let filter = kernels::transpose(filter, &[1, 2, 0, 3])?;
             kernels::transposed_conv2d(x, &filter, size, op.slides()?, &epilogue(bias.first(), op.activation)?)?
+        },
+    }
+    Conv3D(op, [x, filter, bias @ ..]) {
+        infer: {
+            let ([batch, sizes @ .., channels], [taps @ .., inputs, outputs]) = (x.dims::<5>()?, filter.dims::<5>()?);
+            check_weights(x, filter, bias.first(), outputs)?;
+            channels.unify(inputs).with_context(|| format!("the filter {} does not suit {}", filter.ty, x.ty))?;
+            let count = |at: usize| window_count(&sizes[at], &taps[at], op.slides()?[at]);
+            x.with_shape([batch.clone(), count(0)?, count(1)?, count(2)?, outputs.clone()])
+        },
+        run: kernels::conv3d(x, filter, op.slides()?, &epilogue(bias.first(), op.activation)?)?,
+    }
+    Conv3DTranspose(op, [shape, filter, x, bias @ ..]) {
+        infer: {
+            let ([.., outputs, inputs], [batch, .., channels]) = (filter.dims::<5>()?, x.dims::<5>()?);
+            check_weights(x, filter, bias.first(), outputs)?;
+            channels.unify(inputs).with_context(|| format!("the filter {} does not suit {}", filter.ty, x.ty))?;
+            let output = x.with_shape(shape.as_shape()?);
+            let [_, depth, height, width, _] = output.dims()?.clone();
+            x.with_shape([batch.clone(), depth, height, width, outputs.clone()]).unify(&output)?
+        },
+        run: {
+            let size = shape.to_shape()?.get(1..4).and_then(|size| size.try_into().ok()).context("the output's shape is too short")?;
+            kernels::transposed_conv3d(x, filter, size, op.slides()?, &epilogue(bias.first(), op.activation)?)?
         },
     }
     ResizeBilinear(op, [x, size]) {

@@ -7,7 +7,10 @@ mod layout;
 mod linear;
 mod options;
 mod reduce;
+mod scatter;
+mod search;
 mod shape;
+mod signal;
 mod spec;
 mod table;
 
@@ -19,9 +22,9 @@ pub use options::{Activation, Field, FieldReader, Mirror, OptionValue, Padding, 
 pub use spec::{Class, Effect, Spec, Usage, Version};
 pub use table::{Op, tfl};
 
-use super::{Facts, Type};
+use super::{Dim, Facts, Type};
 use crate::diagnostic::join;
-use crate::tensor::Tensor;
+use crate::tensor::{DType, Tensor};
 
 /// What an operator means. Callers have checked the number of operands, and nothing else.
 pub trait Semantics {
@@ -46,6 +49,14 @@ impl Op {
         Ok(())
     }
 
+    /// The option that a file may leave to the dtype of the output tensor. A reader sets it from there.
+    pub fn output_dtype_mut(&mut self) -> Option<&mut DType> {
+        match self {
+            Op::Cast(tfl::Cast { to, .. }) | Op::Bitcast(tfl::Bitcast { to }) => Some(to),
+            _ => None,
+        }
+    }
+
     /// The fused activation, if this operator has a place for one.
     pub fn activation(&self) -> Option<Activation> {
         self.clone().activation_mut().copied()
@@ -60,6 +71,8 @@ impl Op {
             | Op::Conv2D(tfl::Conv2D { activation, .. })
             | Op::DepthwiseConv2D(tfl::DepthwiseConv2D { activation, .. })
             | Op::TransposeConv(tfl::TransposeConv { activation, .. })
+            | Op::Conv3D(tfl::Conv3D { activation, .. })
+            | Op::Conv3DTranspose(tfl::Conv3DTranspose { activation, .. })
             | Op::FullyConnected(tfl::FullyConnected { activation, .. })
             | Op::AveragePool2D(tfl::AveragePool2D { activation, .. })
             | Op::MaxPool2D(tfl::MaxPool2D { activation, .. }) => Some(activation),
@@ -129,4 +142,11 @@ fn check_integers(x: &Facts) -> Result<()> {
 fn positive(option: i32) -> Result<usize> {
     ensure!(option > 0, "a size, count or stride of {option} is not positive");
     Ok(option as usize)
+}
+
+/// The size that an operand with one element holds.
+fn single_size(x: &Facts) -> Result<Dim> {
+    let mut sizes = x.as_shape()?;
+    ensure!(sizes.len() == 1, "expected one integer, found {}", x.ty);
+    Ok(sizes.remove(0))
 }

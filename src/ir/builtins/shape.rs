@@ -6,7 +6,7 @@ use super::{check_integers, check_same_dtype, semantics};
 use crate::diagnostic::{Diagnostic, join};
 use crate::ir::{Dim, Elements, Facts, Type, broadcast_shapes};
 use crate::kernels;
-use crate::tensor::{Tensor, axis_index};
+use crate::tensor::{DType, Tensor, axis_index};
 
 fn reshaped(x: &Facts, sizes: Elements) -> Result<Type> {
     let is_left_out = |size: &Option<Dim>| matches!(size, None | Some(Dim::Known(-1)));
@@ -68,6 +68,19 @@ semantics! {
     Shape(op, [x]) {
         infer: Type::fixed(op.out_type, &[x.rank()]),
         run: kernels::from_ints(op.out_type, &[x.rank()], x.shape().iter().map(|&size| size as i64).collect())?,
+    }
+    Rank(_, [x]) { infer: Type::fixed(DType::I32, &[]), run: Tensor::scalar(x.rank() as i32) }
+    ZerosLike(_, [x]) { infer: x.ty.clone(), run: Tensor::zeros(x.dtype(), x.shape())? }
+    BroadcastArgs(_, [a, b]) {
+        infer: {
+            check_integers(a).and(check_same_dtype(a, b))?;
+            let lengths = a.dims::<1>()?[0].known().zip(b.dims::<1>()?[0].known());
+            a.with_shape([lengths.map_or_else(Dim::fresh, |(a, b)| Dim::Known(a.max(b)))])
+        },
+        run: {
+            let shape = kernels::broadcast_shapes(&a.to_shape()?, &b.to_shape()?)?;
+            kernels::from_ints(a.dtype(), &[shape.len()], shape.iter().map(|&size| size as i64).collect())?
+        },
     }
     Reshape(op, [x, shape @ ..]) {
         infer: reshaped(x, match shape {

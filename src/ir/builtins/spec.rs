@@ -39,8 +39,6 @@ pub struct Spec {
     pub arity: RangeInclusive<usize>,
     pub class: Class,
     pub effect: Effect,
-    /// Whether constant operands make it a constant.
-    pub folds: bool,
     /// Bit `i` is set if operand `i` is data, and not sizes, axes, indices or a condition. The last bit repeats.
     data: u32,
     /// The dtypes of unquantized data that every supported runtime has a kernel for.
@@ -57,12 +55,17 @@ impl Spec {
         arity: RangeInclusive<usize>,
     ) -> Self {
         let (class, effect, dtypes) = (Class::Other, Effect::Pure, &[DType::F32]);
-        Self { name, code, options_tag, arity, class, effect, folds: true, data: 1, dtypes, max_rank: MAX_RANK }
+        Self { name, code, options_tag, arity, class, effect, data: 1, dtypes, max_rank: MAX_RANK }
     }
 
     pub(super) const fn class(mut self, class: Class) -> Self {
         self.class = class;
         self.data = if matches!(class, Class::Elementwise) { u32::MAX } else { self.data };
+        self
+    }
+
+    pub(super) const fn effect(mut self, effect: Effect) -> Self {
+        self.effect = effect;
         self
     }
 

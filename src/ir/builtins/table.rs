@@ -1,6 +1,7 @@
 //! The table of builtins: opcodes, options, versions and the runtimes' limits. `declare.rs` explains a row.
 
 use super::Class::{Elementwise, Moves, Reduces};
+use super::Effect::Varies;
 use super::declare::builtins;
 use super::{Activation, FieldReader, Mirror, OptionValue, Padding, Semantics, Setting, Spec, Usage, Version};
 use crate::tensor::DType::{self, *};
@@ -12,6 +13,7 @@ const WORDS: &[DType] = &[F32, I32, I64];
 const NUMBERS: &[DType] = &[F32, I32, I64, I16, I8, U8];
 const PLAIN: &[DType] = &[F32, I32, I64, I16, I8, U8, Bool];
 const PLAIN_OR_TEXT: &[DType] = &[F32, I32, I64, I16, I8, U8, Bool, Str];
+const BITS: &[DType] = &[I8, I16, I32, U8, U16, U32];
 const FIXED_WIDTH: &[DType] = &[F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Bool, C64, C128];
 
 builtins! { |op, on|
@@ -44,6 +46,11 @@ builtins! { |op, on|
         .class(Elementwise).dtypes(&[F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, Bool, C64])
         [1 (1, 5), 2 (2, 7) if on.any(U32), 3 (2, 8) if on.any(I8), 4 (2, 9) if on.any(U16),
          5 (2, 12) if on.any(F64) || on.any(F16), 7 (2, 17) if on.any(BF16)];
+    Real "REAL" = 134 (1..=1) options 0 {} .class(Elementwise).dtypes(&[C64, C128]) [1 (2, 5)];
+    Imag "IMAG" = 133 (1..=1) options 0 {} .class(Elementwise).dtypes(&[C64, C128]) [1 (2, 5)];
+    ComplexAbs "COMPLEX_ABS" = 135 (1..=1) options 0 {} .class(Elementwise).dtypes(&[C64, C128]) [1 (2, 5)];
+    Bucketize "BUCKETIZE" = 147 (1..=1) options 115 { 0 boundaries: Vec<f32> }
+        .class(Elementwise).dtypes(&[F32, F64, I32, I64]) [1 (2, 8)];
     Erf "erf" (1..=1) options 0 {} .class(Elementwise) [];
     Erfc "erfc" (1..=1) options 0 {} .class(Elementwise) [];
 
@@ -79,8 +86,29 @@ builtins! { |op, on|
     LogicalAnd "LOGICAL_AND" = 86 (2..=2) options 0 {} .class(Elementwise).dtypes(&[Bool]).max_rank(4) [1 (1, 11)];
     LogicalOr "LOGICAL_OR" = 84 (2..=2) options 0 {} .class(Elementwise).dtypes(&[Bool]).max_rank(4) [1 (1, 11)];
     SelectV2 "SELECT_V2" = 123 (3..=3) options 0 {} .class(Elementwise).data(0b110).dtypes(PLAIN).max_rank(5) [1 (2, 2)];
+    BitwiseXor "BITWISE_XOR" = 160 (2..=2) options 0 {} .class(Elementwise).dtypes(BITS).max_rank(4) [1 (2, 13)];
+    RightShift "RIGHT_SHIFT" = 161 (2..=2) options 0 {} .class(Elementwise).dtypes(BITS).max_rank(4) [1 (2, 13)];
+
+    // Elementwise, with operands of one shape.
+    /// Takes y, then x.
+    Atan2 "ATAN2" = 156 (2..=2) options 0 {} .data(ALL_OPERANDS).dtypes(&[F32, F64]) [1 (2, 10)];
+    AddN "ADD_N" = 106 (2..=MANY) options 0 {} .data(ALL_OPERANDS).dtypes(&[F32, I32]) [1 (1, 14)];
+    /// The condition may also be a scalar, or a vector that picks along the first axis.
+    Select "SELECT" = 64 (3..=3) options 0 {} .data(0b110).dtypes(PLAIN).max_rank(5)
+        [1 (1, 14), 3 (2, 12) if on.max_rank() == 5];
 
     // Shapes and new tensors.
+    Rank "RANK" = 110 (1..=1) options 0 {} .dtypes(DType::ALL) [1 (1, 14)];
+    ZerosLike "ZEROS_LIKE" = 93 (1..=1) options 0 {} .dtypes(WORDS) [1 (1, 12)];
+    BroadcastArgs "BROADCAST_ARGS" = 145 (2..=2) options 0 {} .data(ALL_OPERANDS).dtypes(&[I32, I64]) [1 (2, 6)];
+    /// A file holds no options: the output tensor gives the dtype.
+    Bitcast "BITCAST" = 159 (1..=1) options 0 { 0 to: DType = F32 } .dtypes(FIXED_WIDTH) [1 (2, 13)];
+    RandomUniform "RANDOM_UNIFORM" = 148 (1..=1) options 114 { 0 seed: i64, 1 seed2: i64 }
+        .effect(Varies).dtypes(&[I32]) [1 (2, 8)];
+    RandomStandardNormal "RANDOM_STANDARD_NORMAL" = 146 (1..=1) options 114 { 0 seed: i64, 1 seed2: i64 }
+        .effect(Varies).dtypes(&[I32]) [1 (2, 8)];
+    /// Takes logits and a count, and gives int64 classes.
+    Multinomial "MULTINOMIAL" = 149 (2..=2) options 114 { 0 seed: i64, 1 seed2: i64 } .effect(Varies) [1 (2, 8)];
     Shape "SHAPE" = 77 (1..=1) options 55 { 0 out_type: DType = F32 } .dtypes(DType::ALL) [1 (1, 10)];
     /// The option stands in for the second operand where that is missing.
     Reshape "RESHAPE" = 22 (1..=2) options 17 { 0 new_shape: Vec<i32> } .class(Moves).dtypes(DType::ALL) [1 (1, 5)];
@@ -143,6 +171,41 @@ builtins! { |op, on|
     GatherNd "GATHER_ND" = 107 (2..=2) options 0 {} .class(Moves).dtypes(PLAIN_OR_TEXT)
         [1 (1, 14), 2 (2, 3) if on.is(0, Str), 3 (2, 5) if on.is(0, I16), 4 (2, 13) if on.is(1, I16),
          5 (2, 16) if on.is(0, Bool)];
+    ReverseSequence "REVERSE_SEQUENCE" = 112 (2..=2) options 87 { 0 seq_dim: i32, 1 batch_dim: i32 }
+        .class(Moves).dtypes(&[F32, I32, I64, I16, U8]) [1 (1, 14)];
+
+    // Scattering.
+    /// Takes the indices, the updates and the shape. Updates at one place are added.
+    ScatterNd "SCATTER_ND" = 122 (3..=3) options 0 {} .data(0b10).dtypes(&[F32, I32, I64, I8, U8, Bool]) [1 (2, 1)];
+    /// Takes the indices, the shape, the values and a default.
+    SparseToDense "SPARSE_TO_DENSE" = 68 (4..=4) options 50 { 0 validate_indices: bool }
+        .class(Moves).data(0b1100).dtypes(&[F32, I32, I64, I8, U8]).max_rank(4)
+        [1 (1, 9), 2 (1, 14) if on.is(2, I64), 3 (1, 15) if on.is(2, I8) || on.is(2, U8)];
+    /// Takes the indices, the depth, and the values for on and off.
+    OneHot "ONE_HOT" = 85 (4..=4) options 61 { 0 axis: i32 }
+        .class(Moves).data(0b1100).dtypes(&[F32, I32, I64, I8, U8, Bool]) [1 (1, 11)];
+    MatrixDiag "MATRIX_DIAG" = 113 (1..=1) options 0 {} .class(Moves).dtypes(NUMBERS) [1 (1, 14)];
+    MatrixSetDiag "MATRIX_SET_DIAG" = 115 (2..=2) options 0 {} .class(Moves).data(0b11).dtypes(NUMBERS) [1 (1, 14)];
+    /// Takes the data, the update and its starts, which are moved so that it lies inside.
+    DynamicUpdateSlice "DYNAMIC_UPDATE_SLICE" = 151 (3..=3) options 0 {}
+        .class(Moves).data(0b11).dtypes(&[F32, I32, I64, I8, Bool]).max_rank(6) [1 (2, 9), 2 (2, 17) if on.is(2, I64)];
+    /// The runtime wants the ids to start at 0 and to skip none.
+    SegmentSum "SEGMENT_SUM" = 125 (2..=2) options 0 {} .dtypes(&[F32, I32]) [1 (2, 2)];
+    UnsortedSegmentSum "UNSORTED_SEGMENT_SUM" = 155 (3..=3) options 0 {} .dtypes(&[F32, I32]) [1 (2, 10)];
+    UnsortedSegmentProd "UNSORTED_SEGMENT_PROD" = 153 (3..=3) options 0 {} .dtypes(&[F32, I32]) [1 (2, 10)];
+    UnsortedSegmentMax "UNSORTED_SEGMENT_MAX" = 154 (3..=3) options 0 {} .dtypes(&[F32, I32]) [1 (2, 10)];
+    UnsortedSegmentMin "UNSORTED_SEGMENT_MIN" = 157 (3..=3) options 0 {} .dtypes(&[F32, I32]) [1 (2, 11)];
+
+    // Searching.
+    TopKV2 "TOPK_V2" = 48 (2..=2) options 0 {} .dtypes(NUMBERS)
+        [1 (1, 7), 2 (1, 14) if on.is(0, I8), 3 (2, 13) if on.any(I16)];
+    Where "WHERE" = 109 (1..=1) options 0 {} .dtypes(&[F32, I32, I64, I8, U8, U32, Bool])
+        [1 (1, 14), 2 (2, 8) if !on.is(0, Bool)];
+    Unique "UNIQUE" = 103 (1..=1) options 80 { 0 index_type: DType = I32 } .dtypes(NUMBERS) [1 (1, 14)];
+    /// Takes boxes, scores, the most to keep, and limits on the overlap and the score.
+    NonMaxSuppressionV4 "NON_MAX_SUPPRESSION_V4" = 120 (5..=5) options 0 {} .data(0b11011) [1 (2, 1)];
+    /// Also takes the sigma of soft suppression, and also gives the scores.
+    NonMaxSuppressionV5 "NON_MAX_SUPPRESSION_V5" = 121 (6..=6) options 0 {} .data(0b111011) [1 (2, 1)];
 
     // Reductions and normalizations.
     Sum "SUM" = 74 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(WORDS) [1 (1, 10)];
@@ -183,6 +246,18 @@ builtins! { |op, on|
     TransposeConv "TRANSPOSE_CONV" = 67 (3..=4)
         options 49 { 0 padding: Padding, 1 stride_w: i32, 2 stride_h: i32, 3 activation: Activation }
         .data(0b1110) [1 (1, 9), 3 (2, 3) if on.has(3), 4 (2, 13) if op.activation != Activation::None];
+    /// Takes an NDHWC volume, a filter `[depth, height, width, inputs, outputs]` and an optional bias.
+    Conv3D "CONV_3D" = 132 (2..=3)
+        options 106 { 0 padding: Padding, 1 stride_d: i32, 2 stride_w: i32, 3 stride_h: i32, 4 activation: Activation,
+                      5 dilation_d: i32 = 1, 6 dilation_w: i32 = 1, 7 dilation_h: i32 = 1 }
+        .data(ALL_OPERANDS) [1 (2, 5)];
+    /// Takes the output's shape, a filter `[depth, height, width, outputs, inputs]`, a volume and an optional bias.
+    Conv3DTranspose "CONV_3D_TRANSPOSE" = 141 (3..=4)
+        options 106 { 0 padding: Padding, 1 stride_d: i32, 2 stride_w: i32, 3 stride_h: i32, 4 activation: Activation,
+                      5 dilation_d: i32 = 1, 6 dilation_w: i32 = 1, 7 dilation_h: i32 = 1 }
+        .data(0b1110) [1 (2, 6)];
+    /// The runtime wants lengths that are powers of two.
+    Rfft2D "RFFT2D" = 131 (2..=2) options 0 {} [1 (2, 5)];
     AveragePool2D "AVERAGE_POOL_2D" = 1 (1..=1)
         options 5 { 0 padding: Padding, 1 stride_w: i32, 2 stride_h: i32, 3 filter_w: i32, 4 filter_h: i32,
                     5 activation: Activation }
