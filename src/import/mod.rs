@@ -1,5 +1,118 @@
-//! Files to graphs.
+//! Files to graphs: open the file, cut out each entry point with its calls inlined, and freeze its variables.
 
+mod attr;
+mod checkpoint;
+mod cut;
+mod effects;
+mod flatten;
 mod graph;
+mod inputs;
+mod model;
+mod open;
+mod proto;
+mod request;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod text;
+mod variables;
 
+use std::path::Path;
+
+use anyhow::Result;
+use attr::AttrReader;
+use cut::Cut;
 pub use graph::{Attr, Catalog, Edge, Graph, Node, Selection, Signature, Source};
+use model::Model;
+use request::{DEFAULT_SIGNATURE, End, Request, is_placeholder};
+use storage::Storage;
+use variables::Variables;
+
+use crate::diagnostic::{Diagnostic, Diagnostics};
+use crate::ir::{Port, Type};
+
+/// Reads the selected part of the model at `path`. It fails with [`Diagnostics`].
+pub fn load(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Source> {
+    read(path, selection, catalog).map_err(|error| Diagnostics::from_error("bad-model", error).in_file(path).into())
+}
+
+fn read(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Source> {
+    let mut storage = Storage::default();
+    let opened = open::open(path, selection.tags.as_deref(), &mut storage)?;
+    let model = Model::new(opened.graph, opened.meta)?;
+    let requests = request::requests(&model, selection, catalog)?;
+    let cuts = gather(requests.iter().map(|request| Ok((request, Cut::new(&model, catalog, request)?))))?;
+    let inputs: Vec<&Port> = cuts.iter().flat_map(|(_, cut)| &cut.inputs).map(|(end, _)| &end.port).collect();
+    inputs::check_shape_names(selection, &inputs)?;
+
+    let prefix = selection.checkpoint.as_deref().map(checkpoint::prefix_of).or(opened.checkpoint);
+    let variables = Variables::new(&model, catalog, &storage, prefix);
+    let mut importer = Importer { model: &model, selection, catalog, variables };
+    let wanted = cuts.iter().filter(|entry| !selection.signatures.is_empty() || !repeats_default(entry, &cuts[0]));
+    let signatures = gather(wanted.map(|(request, cut)| {
+        Ok(Signature {
+            key: request.key.clone(),
+            inputs: cut.inputs.iter().map(|(end, _)| end.port.clone()).collect(),
+            outputs: request.outputs.iter().map(|end| end.port.clone()).collect(),
+            graph: importer.graph(request, cut)?,
+        })
+    }))?;
+    Ok(Source { signatures, files: storage.files_read(), declared: model.declared() })
+}
+
+/// All the results, or all their errors.
+fn gather<T>(results: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
+    let mut found = Diagnostics::default();
+    let mut note = |error| found.absorb(Diagnostics::from_error("bad-model", error));
+    let values = results.filter_map(|result| result.map_err(&mut note).ok()).collect();
+    found.into_result().map(|()| values)
+}
+
+fn repeats_default((request, cut): &(&Request, Cut), (first, first_cut): &(&Request, Cut)) -> bool {
+    first.key == DEFAULT_SIGNATURE
+        && request.key != DEFAULT_SIGNATURE
+        && request.outputs.iter().map(|end| &end.port.name).eq(first.outputs.iter().map(|end| &end.port.name))
+        && cut.repeats(first_cut)
+}
+
+struct Importer<'m> {
+    model: &'m Model,
+    selection: &'m Selection,
+    catalog: &'m dyn Catalog,
+    variables: Variables<'m>,
+}
+
+impl Importer<'_> {
+    fn graph(&mut self, request: &Request, cut: &Cut) -> Result<Graph> {
+        let (input_steps, steps) = cut.steps.split_at(cut.inputs.len());
+        let inputs = gather(cut.inputs.iter().zip(input_steps).map(|(input, step)| {
+            let (model, selection) = (self.model, self.selection);
+            let infer = || (!is_placeholder(step.node)).then(|| self.infer(request, &input.0))?;
+            let ty = inputs::input_type(model, selection, input, step.node, infer);
+            Ok(ty.map_err(|error| Diagnostic::from_error("bad-input", error).at_node(&step.name))?)
+        }))?;
+        let variables: Vec<_> = steps.iter().filter(|step| effects::is_variable(step.node)).collect();
+        let (mut values, mut reader) = (self.variables.values(&variables)?.into_iter(), AttrReader::default());
+        let mut nodes = Vec::with_capacity(cut.steps.len());
+        for (at, step) in cut.steps.iter().enumerate() {
+            let (op, attrs) = if at < inputs.len() {
+                ("Placeholder", Vec::new())
+            } else if effects::is_variable(step.node) {
+                ("Const", values.next().map(|value| ("value".into(), Attr::Tensor(value))).into_iter().collect())
+            } else {
+                let at_node = |error| Diagnostic::from_error("bad-attribute", error).at_node(&step.name);
+                (&*step.node.op, reader.of_node(step.node).map_err(at_node)?)
+            };
+            nodes.push(Node { name: step.name.clone(), op: op.into(), inputs: step.inputs.clone(), attrs });
+        }
+        Ok(Graph { inputs, nodes, outputs: cut.outputs.clone() })
+    }
+
+    /// The type of an input that is cut from the middle of the graph, from the nodes before it.
+    fn infer(&mut self, request: &Request, input: &End) -> Option<Type> {
+        let (outputs, whole) = (vec![input.clone()], request.whole.clone());
+        let before = Request { outputs, whole, finds_inputs: true, ..Request::default() };
+        let graph = self.graph(&before, &Cut::new(self.model, self.catalog, &before).ok()?).ok()?;
+        self.catalog.output_type(&graph)
+    }
+}

@@ -1,0 +1,106 @@
+//! What the user and the file say about the types of inputs.
+
+use anyhow::{Result, bail};
+
+use super::Selection;
+use super::attr::data_dtype;
+use super::model::{Model, Reference};
+use super::open::suggesting;
+use super::proto::NodeDef;
+use super::request::End;
+use crate::diagnostic::{Diagnostic, quoted_list};
+use crate::ir::{Port, Type};
+use crate::tensor::{DType, element_count};
+
+/// Up to this version of the format, a placeholder's empty shape meant an unknown one.
+const LAST_PRODUCER_WITHOUT_SCALARS: i32 = 21;
+
+/// An input goes by its name in the signature and by that of its tensor.
+fn is_called(port: &Port, name: &str) -> bool {
+    port.name == name || Reference::parse(&port.tensor_name) == Reference::parse(name)
+}
+
+/// The type of the input `end`, which replaces an output of `node`. `infer` works it out from the nodes before.
+pub fn input_type(
+    model: &Model,
+    selection: &Selection,
+    (end, output): &(End, usize),
+    node: &NodeDef,
+    infer: impl FnOnce() -> Option<Type>,
+) -> Result<Type> {
+    let (name, shapes) = (&end.port.name, &selection.shapes);
+    let given = shapes.iter().rfind(|(given, _)| given == name);
+    let given = given.or_else(|| shapes.iter().rfind(|(given, _)| is_called(&end.port, given)));
+    let in_signature = || end.declared.tensor_shape.as_ref()?.sizes();
+    let mut sizes = given.map(|(_, sizes)| sizes.clone()).or_else(in_signature).or(noted_shape(model, node, *output)?);
+    let mut code = Some(end.declared.dtype).filter(|&code| code != 0);
+    if node.op.starts_with("Placeholder") {
+        if *output != 0 {
+            bail!(Diagnostic::new("unknown-input", format!("`{}` has no output {output}", node.name)));
+        }
+        code = code.or(node.attribute("dtype")?.r#type);
+    }
+    if let Some(inferred) = (sizes.is_none() || code.is_none()).then(infer).flatten() {
+        sizes = sizes.or(Some(inferred.sizes()));
+        code = code.or(Some(inferred.dtype.tensorflow_code()));
+    }
+    let Some(code) = code.or(noted_dtype(node, *output)?) else {
+        let error = Diagnostic::new("unknown-type", format!("the element type of input `{name}` is not known"));
+        bail!(error.help("start the graph at a later node with --inputs"));
+    };
+    let Some(sizes) = sizes else {
+        let error = Diagnostic::new("unknown-shape", format!("input `{name}` has no shape"));
+        bail!(error.help(format!("give one with `--shape {name}=1,224,224,3`")));
+    };
+    element_count(&sizes.iter().map(|&size| size.max(1) as usize).collect::<Vec<_>>())?;
+    Ok(Type::declared(data_dtype(code)?, &sizes))
+}
+
+fn noted_shape(model: &Model, node: &NodeDef, output: usize) -> Result<Option<Vec<i64>>> {
+    let has_shape = node.op.starts_with("Placeholder");
+    let has_scalars = node.op != "Placeholder" || model.producer > LAST_PRODUCER_WITHOUT_SCALARS;
+    let own = node.attribute("shape")?.shape.and_then(|shape| shape.sizes());
+    let hinted = |key| Ok(node.attribute(key)?.list.and_then(|list| list.shape.get(output)?.sizes()));
+    match own.filter(|sizes| has_shape && (has_scalars || !sizes.is_empty())) {
+        Some(sizes) => Ok(Some(sizes)),
+        None if node.op.starts_with("IteratorGetNext") => hinted("output_shapes"),
+        None => hinted("_output_shapes"),
+    }
+}
+
+/// The element type of an output as the node alone tells it, for when the nodes before it do not convert.
+fn noted_dtype(node: &NodeDef, output: usize) -> Result<Option<i32>> {
+    const NAMING_THE_OUTPUT: &[&str] =
+        &["out_type", "output_type", "DstT", "Tout", "output_types", "component_types", "dtypes", "dtype"];
+    let attribute = |key: &&str| {
+        let value = node.attribute(key).ok()?;
+        value.r#type.filter(|_| output == 0).or_else(|| value.list?.r#type.get(output).copied())
+    };
+    let fixed = match (&*node.op, output) {
+        ("Equal" | "NotEqual" | "Less" | "LessEqual" | "Greater" | "GreaterEqual" | "ApproximateEqual", _)
+        | ("LogicalAnd" | "LogicalOr" | "LogicalNot" | "All" | "Any" | "IsNan" | "IsInf" | "IsFinite", _) => {
+            DType::Bool
+        }
+        ("Shape" | "ShapeN" | "Size" | "Rank" | "Bucketize", _) | ("TopKV2" | "DecodeWav", 1) => DType::I32,
+        ("ArgMax" | "ArgMin" | "Where" | "StringToHashBucketFast", _) => DType::I64,
+        ("DecodeJpeg" | "DecodePng" | "DecodeGif" | "DecodeBmp" | "DecodeImage", _) => DType::U8,
+        ("DecodeWav" | "AudioSpectrogram" | "Mfcc" | "StringToNumber" | "Dequantize" | "CropAndResize", _)
+        | ("ResizeBilinear" | "ResizeBicubic" | "ResizeArea" | "ComplexAbs" | "Real" | "Imag" | "Angle", _) => {
+            DType::F32
+        }
+        ("Split" | "SplitV" | "Unpack" | "Switch", _) => return Ok(node.attribute("T")?.r#type),
+        _ => return Ok(NAMING_THE_OUTPUT.iter().chain(&["Tparams", "T"]).find_map(attribute)),
+    };
+    Ok(NAMING_THE_OUTPUT.iter().find_map(attribute).or(Some(fixed.tensorflow_code())))
+}
+
+/// Refuses a `--shape` that names none of the `inputs`.
+pub fn check_shape_names(selection: &Selection, inputs: &[&Port]) -> Result<()> {
+    let Some((name, _)) = selection.shapes.iter().find(|(name, _)| !inputs.iter().any(|port| is_called(port, name)))
+    else {
+        return Ok(());
+    };
+    let names: indexmap::IndexSet<&str> = inputs.iter().map(|port| &*port.name).collect();
+    let error = Diagnostic::new("unknown-input", format!("--shape names `{name}`, which is not an input"));
+    bail!(suggesting(error.note(format!("the inputs are {}", quoted_list(&names))), name, names))
+}

@@ -1,0 +1,156 @@
+//! A graph as its file has it: nodes by name, and a library of functions that are decoded when first called.
+
+use std::cell::OnceCell;
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::Attr;
+use super::attr::AttrReader;
+use super::proto::{FunctionDef, FunctionHead, GraphDef, MetaGraphDef, NodeDef, OpDef, OpList, decode};
+use crate::diagnostic::Diagnostic;
+use crate::ir::Name;
+
+/// Nodes by name, in the file's order.
+pub type Nodes = IndexMap<Name, NodeDef, FxBuildHasher>;
+
+pub struct Model {
+    pub nodes: Nodes,
+    pub meta: MetaGraphDef,
+    /// The version of the format that the graph was written in.
+    pub producer: i32,
+    /// The ops that the file describes. A bare GraphDef describes none.
+    pub ops: FxHashMap<String, OpDef>,
+    functions: FxHashMap<String, (Bytes, OnceCell<Function>)>,
+}
+
+pub struct Function {
+    pub name: String,
+    pub nodes: Nodes,
+    /// The position of each argument.
+    pub arguments: FxHashMap<String, usize>,
+    /// The tensor that each named result is, in order.
+    pub results: IndexMap<String, String, FxBuildHasher>,
+}
+
+/// An input of a node: `node`, `node:2`, `^node`, or in a function `argument` or `node:group:2`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reference<'a> {
+    pub node: &'a str,
+    /// The named output within which `index` counts.
+    pub group: Option<&'a str>,
+    pub index: usize,
+    /// Whether it only orders the two nodes.
+    pub is_control: bool,
+}
+
+impl<'a> Reference<'a> {
+    pub fn parse(text: &'a str) -> Self {
+        let (text, is_control) = text.strip_prefix('^').map_or((text, false), |rest| (rest, true));
+        let numbered = text.rsplit_once(':').and_then(|(rest, index)| Some((rest, index.parse::<u32>().ok()?)));
+        let (text, index) = numbered.unwrap_or((text, 0));
+        let (node, group) = text.split_once(':').map_or((text, None), |(node, group)| (node, Some(group)));
+        Self { node, group, index: index as usize, is_control }
+    }
+}
+
+fn by_name(listed: Vec<NodeDef>) -> Result<Nodes, Diagnostic> {
+    let mut nodes = Nodes::with_capacity_and_hasher(listed.len(), FxBuildHasher);
+    for node in listed {
+        if let Some(earlier) = nodes.insert(node.name.as_str().into(), node) {
+            let error = Diagnostic::new("duplicate-node", format!("two nodes are named `{}`", earlier.name));
+            return Err(error.at_node(&earlier.name).help("rename one of them"));
+        }
+    }
+    Ok(nodes)
+}
+
+impl Model {
+    pub fn new(graph: GraphDef, meta: MetaGraphDef) -> Result<Self> {
+        let mut functions = FxHashMap::default();
+        for encoded in graph.library.unwrap_or_default().function {
+            let name = decode::<FunctionHead>(&encoded)?.signature.unwrap_or_default().name;
+            if functions.get(&name).is_some_and(|(earlier, _)| *earlier != encoded) {
+                bail!(Diagnostic::new("duplicate-function", format!("two functions are named `{name}`")));
+            }
+            functions.insert(name, (encoded, OnceCell::new()));
+        }
+        let ops: Option<OpList> = meta.meta_info_def.as_ref().map(|info| decode(&info.stripped_op_list)).transpose()?;
+        let ops = ops.unwrap_or_default().op.into_iter().map(|op| (op.name.clone(), op)).collect();
+        let producer = graph.versions.unwrap_or_default().producer;
+        Ok(Self { nodes: by_name(graph.node)?, meta, producer, ops, functions })
+    }
+
+    pub fn has_function(&self, name: &str) -> bool {
+        self.functions.contains_key(name)
+    }
+
+    pub fn function(&self, name: &str) -> Result<&Function> {
+        let missing = || Diagnostic::new("missing-function", format!("the model has no function `{name}`"));
+        let (encoded, decoded) = self.functions.get(name).ok_or_else(missing)?;
+        if let Some(function) = decoded.get() {
+            return Ok(function);
+        }
+        let function = Function::new(decode(encoded)?).with_context(|| format!("in the function `{name}`"))?;
+        Ok(decoded.get_or_init(|| function))
+    }
+
+    /// The functions that a node calls, branches to or loops over.
+    pub fn functions_of(&self, node: &NodeDef) -> Result<Vec<&Function>> {
+        let mut names: Vec<String> = self.has_function(&node.op).then(|| node.op.clone()).into_iter().collect();
+        for entry in &node.attr {
+            if let key @ (b"f" | b"then_branch" | b"else_branch" | b"branches" | b"cond" | b"body") = &entry.key[..] {
+                let value = node.attribute(str::from_utf8(key)?)?;
+                let functions = value.func.into_iter().chain(value.list.unwrap_or_default().func);
+                names.extend(functions.map(|function| function.name));
+            }
+        }
+        names.iter().map(|name| self.function(name)).collect()
+    }
+
+    /// For each op that the file describes, its attributes and their defaults.
+    pub fn declared(&self) -> FxHashMap<Name, Vec<(Name, Option<Attr>)>> {
+        let mut reader = AttrReader::default();
+        let mut attrs = |op: &OpDef| {
+            let mut default = |value: &Option<Bytes>| reader.read(value.as_ref()?).ok();
+            op.attr.iter().map(|attr| (attr.name.as_str().into(), default(&attr.default_value))).collect()
+        };
+        self.ops.values().map(|op| (op.name.as_str().into(), attrs(op))).collect()
+    }
+}
+
+impl Function {
+    fn new(definition: FunctionDef) -> Result<Self> {
+        let signature = definition.signature.unwrap_or_default();
+        let mut returned: FxHashMap<_, _> = definition.ret.into_iter().map(|entry| (entry.key, entry.value)).collect();
+        let mut result =
+            |name: &str| returned.remove_entry(name).with_context(|| format!("`{name}` is never returned"));
+        Ok(Self {
+            results: signature.output_arg.iter().map(|output| result(&output.name)).collect::<Result<_>>()?,
+            arguments: signature.input_arg.into_iter().map(|argument| argument.name).zip(0..).collect(),
+            nodes: by_name(definition.node_def)?,
+            name: signature.name,
+        })
+    }
+
+    /// The position of the argument that result number `result` merely passes on.
+    pub fn passed_argument(&self, result: usize) -> Option<usize> {
+        let mut reference = Reference::parse(self.results.get_index(result)?.1);
+        // Counting the steps ends a cycle.
+        for _ in 0..=self.nodes.len() {
+            if let Some(argument) = self.argument(reference) {
+                return Some(argument);
+            }
+            let identity = self.nodes.get(reference.node).filter(|node| node.op == "Identity")?;
+            reference = Reference::parse(identity.input.first()?);
+        }
+        None
+    }
+
+    /// The position of the argument that `reference` names, if it names one.
+    pub fn argument(&self, reference: Reference) -> Option<usize> {
+        self.arguments.get(reference.node).copied().filter(|_| reference.group.is_none())
+    }
+}

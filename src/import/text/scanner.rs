@@ -1,0 +1,205 @@
+//! The tokens of protobuf's text format.
+
+use std::hint::select_unpredictable;
+
+/// What is wrong, and at which byte.
+#[derive(Debug)]
+pub struct SyntaxError {
+    pub at: usize,
+    pub message: String,
+}
+
+pub type Parsed<T> = Result<T, SyntaxError>;
+
+pub struct Scanner<'a> {
+    text: &'a [u8],
+    pub at: usize,
+}
+
+/// What each one-letter escape stands for, and zero for other letters.
+const ESCAPES: [u8; 256] = {
+    let (letters, meanings, mut table) = (b"abfnrtv\\'\"?", b"\x07\x08\x0c\n\r\t\x0b\\'\"?", [0; 256]);
+    let mut at = 0;
+    while at < letters.len() {
+        table[letters[at] as usize] = meanings[at];
+        at += 1;
+    }
+    table
+};
+
+impl<'a> Scanner<'a> {
+    pub fn new(text: &'a [u8]) -> Self {
+        Self { text, at: 0 }
+    }
+
+    /// The first byte of the next token.
+    pub fn peek(&mut self) -> Option<u8> {
+        loop {
+            match *self.text.get(self.at)? {
+                b' ' | b'\t'..=b'\r' => self.at += 1,
+                b'#' => self.at = memchr::memchr(b'\n', &self.text[self.at..]).map_or(self.text.len(), |n| self.at + n),
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    pub fn eat(&mut self, symbol: u8) -> bool {
+        let found = self.peek() == Some(symbol);
+        self.at += usize::from(found);
+        found
+    }
+
+    pub fn error<T>(&self, message: impl Into<String>) -> Parsed<T> {
+        Err(SyntaxError { at: self.at, message: message.into() })
+    }
+
+    pub fn expected<T>(&mut self, wanted: &str) -> Parsed<T> {
+        let next = self.peek();
+        let found = match (next, Scanner { ..*self }.word()) {
+            (None, _) => "the end of the file".to_owned(),
+            (Some(byte), "") => format!("`{}`", byte.escape_ascii()),
+            (_, word) => format!("`{word:.40}`"),
+        };
+        self.error(format!("expected {wanted}, found {found}"))
+    }
+
+    /// A name or an unsigned number. It is empty if neither comes next.
+    pub fn word(&mut self) -> &'a str {
+        let is_number = self.peek().is_some_and(|first| first.is_ascii_digit() || first == b'.');
+        let start = self.at;
+        while let Some(&byte) = self.text.get(self.at) {
+            let is_exponent_sign = || is_number && matches!(byte, b'+' | b'-') && self.text[self.at - 1] | 32 == b'e';
+            if !(byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'.' || is_exponent_sign()) {
+                break;
+            }
+            self.at += 1;
+        }
+        str::from_utf8(&self.text[start..self.at]).unwrap_or_default()
+    }
+
+    /// Reads a word with an optional minus sign. `read` is told whether there was one.
+    pub fn literal<T>(&mut self, wanted: &str, read: impl FnOnce(bool, &str) -> Option<T>) -> Parsed<T> {
+        let negative = self.eat(b'-');
+        let start = self.at;
+        read(negative, self.word()).map(Ok).unwrap_or_else(|| {
+            self.at = start;
+            self.expected(wanted)
+        })
+    }
+
+    pub fn at_string(&mut self) -> bool {
+        matches!(self.peek(), Some(b'"' | b'\''))
+    }
+
+    /// Appends the bytes of one or more adjacent strings.
+    pub fn strings(&mut self, out: &mut Vec<u8>) -> Parsed<()> {
+        if !self.at_string() {
+            return self.expected("a string in quotes");
+        }
+        while self.at_string() {
+            let (opening, quote) = (self.at, self.text[self.at]);
+            self.at += 1;
+            loop {
+                self.common_characters(quote, out);
+                let byte = self.text.get(self.at).copied();
+                self.at += 1;
+                match byte {
+                    None | Some(b'\n') => {
+                        return Err(SyntaxError { at: opening, message: "this string never ends".into() });
+                    }
+                    Some(b'\\') => self.escape(out)?,
+                    Some(byte) if byte == quote => break,
+                    Some(byte) => out.push(byte),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads plain bytes and the escapes that TensorFlow prints. In weights these alternate at random, so the
+    /// loop selects among them and does not branch.
+    fn common_characters(&mut self, quote: u8, out: &mut Vec<u8>) {
+        let (mut at, mut buffer) = (self.at, [0; 256]);
+        loop {
+            let mut filled = 0;
+            while filled < buffer.len() {
+                let Some(&[first, second, third, fourth]) = self.text.get(at..at + 4) else { break };
+                let escaped = first == b'\\';
+                let octal = escaped & (second & 0xfc == b'0');
+                let letter = ESCAPES[usize::from(second)];
+                let whole_escape = select_unpredictable(octal, ((third ^ b'0') | (fourth ^ b'0')) < 8, letter != 0);
+                if !select_unpredictable(escaped, whole_escape, (first != quote) & (first != b'\n')) {
+                    break;
+                }
+                let unescaped = select_unpredictable(octal, second << 6 | (third & 7) << 3 | fourth & 7, letter);
+                buffer[filled] = select_unpredictable(escaped, unescaped, first);
+                filled += 1;
+                at += select_unpredictable(escaped, select_unpredictable(second & 0xfc == b'0', 4, 2), 1);
+            }
+            out.extend_from_slice(&buffer[..filled]);
+            if filled < buffer.len() {
+                self.at = at;
+                return;
+            }
+        }
+    }
+
+    /// Reads any escape, from just after its backslash.
+    fn escape(&mut self, out: &mut Vec<u8>) -> Parsed<()> {
+        let backslash = self.at - 1;
+        let letter = self.text.get(self.at).copied().unwrap_or(0);
+        self.at += usize::from(!letter.is_ascii_digit());
+        let mut push_byte =
+            |value: Option<u32>| value.and_then(|value| value.try_into().ok()).map(|byte| out.push(byte));
+        let done = match letter {
+            b'0'..=b'7' => push_byte(self.digits(8, 1, 3)),
+            b'x' | b'X' => push_byte(self.digits(16, 1, 2)),
+            b'u' | b'U' => self.code_point(letter).map(|c| out.extend(c.encode_utf8(&mut [0; 4]).as_bytes())),
+            _ => push_byte(Some(ESCAPES[usize::from(letter)].into()).filter(|&meaning| meaning != 0)),
+        };
+        done.ok_or(SyntaxError { at: backslash, message: "this escape is not valid".into() })
+    }
+
+    fn code_point(&mut self, letter: u8) -> Option<char> {
+        let count = if letter == b'u' { 4 } else { 8 };
+        let first = self.digits(16, count, count)?;
+        if !(0xd800..0xdc00).contains(&first) {
+            return char::from_u32(first);
+        }
+        self.text[self.at..].strip_prefix(b"\\u")?;
+        self.at += 2;
+        char::decode_utf16([first as u16, self.digits(16, 4, 4)? as u16]).next()?.ok()
+    }
+
+    fn digits(&mut self, radix: u32, least: usize, most: usize) -> Option<u32> {
+        let digits = self.text.get(self.at..)?.iter().take(most).map_while(|&byte| char::from(byte).to_digit(radix));
+        let (count, value) = digits.fold((0, 0), |(count, value), digit| (count + 1, value * radix + digit));
+        self.at += count;
+        (count >= least).then_some(value)
+    }
+}
+
+/// Decimal, hexadecimal or octal.
+pub fn integer(negative: bool, word: &str) -> Option<i128> {
+    let (digits, radix) = match word.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (&word[2..], 16),
+        [b'0', _, ..] => (word, 8),
+        _ => (word, 10),
+    };
+    let size = i128::from(u64::from_str_radix(digits, radix).ok()?);
+    Some(if negative { -size } else { size })
+}
+
+/// With or without an `f` at the end. Rust's parser takes `inf`, `infinity` and `nan` in any case too.
+pub fn real(negative: bool, word: &str) -> Option<f64> {
+    let size: f64 = word.parse().ok().or_else(|| word.strip_suffix(['f', 'F'])?.parse().ok())?;
+    Some(if negative { -size } else { size })
+}
+
+pub fn boolean(negative: bool, word: &str) -> Option<bool> {
+    match word {
+        "true" | "True" | "t" | "1" if !negative => Some(true),
+        "false" | "False" | "f" | "0" if !negative => Some(false),
+        _ => None,
+    }
+}

@@ -1,0 +1,212 @@
+//! The values that variables have once TensorFlow has loaded the model: restored, and then initialized.
+
+use std::collections::hash_map::Entry;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::attr::{AttrReader, plain_dtype};
+use super::checkpoint::Checkpoint;
+use super::effects::{is_assignment, is_variable, writes};
+use super::flatten::{Flattener, Step, origin};
+use super::model::Model;
+use super::proto::NodeDef;
+use super::storage::Storage;
+use super::{Catalog, Edge};
+use crate::diagnostic::Diagnostic;
+use crate::ir::{Name, Type};
+use crate::tensor::{DType, StringId, Tensor};
+
+/// The signature that names the init op.
+pub const INIT_SIGNATURE: &str = "__saved_model_init_op";
+/// The shared name of a variable that is shared with nothing.
+const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
+
+/// Nodes with the same container and shared name are one variable.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct VariableId {
+    container: Bytes,
+    name: Bytes,
+}
+
+impl VariableId {
+    fn of(node: &NodeDef) -> Result<Self> {
+        let shared = node.attribute("shared_name")?.s.filter(|name| !name.is_empty() && name != ANONYMOUS);
+        let container = node.attribute("container")?.s.unwrap_or_default();
+        Ok(Self { container, name: shared.unwrap_or_else(|| node.name.clone().into()) })
+    }
+}
+
+/// What loading the model leaves in a variable.
+#[derive(Clone)]
+enum Start {
+    Restored {
+        key: Vec<u8>,
+        slice: String,
+    },
+    Constant(Tensor),
+    /// Something that the named node computes.
+    Computed(Name),
+}
+
+type Starts = FxHashMap<VariableId, Start>;
+
+/// Reads nothing until a value is asked for, and each value once.
+pub struct Variables<'m> {
+    model: &'m Model,
+    catalog: &'m dyn Catalog,
+    storage: &'m Storage,
+    prefix: Option<PathBuf>,
+    traced: Option<(Option<Checkpoint<'m>>, Starts)>,
+    values: FxHashMap<VariableId, Tensor>,
+}
+
+impl<'m> Variables<'m> {
+    pub fn new(model: &'m Model, catalog: &'m dyn Catalog, storage: &'m Storage, prefix: Option<PathBuf>) -> Self {
+        Self { model, catalog, storage, prefix, traced: None, values: FxHashMap::default() }
+    }
+
+    pub fn values(&mut self, variables: &[&Step]) -> Result<Vec<Tensor>> {
+        if variables.is_empty() {
+            return Ok(Vec::new());
+        }
+        let traced = self.traced.take().map_or_else(|| self.trace(), Ok)?;
+        let (checkpoint, starts) = &*self.traced.insert(traced);
+        let (known, by_name) = (&self.values, restore_op(self.model).is_none());
+        let value = |step: &&Step| {
+            let read = || {
+                let id = VariableId::of(step.node)?;
+                let value = match known.get(&id) {
+                    Some(value) => value.clone(),
+                    None => load(&id, starts.get(&id), checkpoint.as_ref(), by_name)?,
+                };
+                check_type(step.node, &value)?;
+                Ok((id, value))
+            };
+            read().map_err(|error| Diagnostic::from_error("bad-checkpoint", error).at_node(&step.name))
+        };
+        // Collected whole, so that the error reported does not depend on the threads.
+        let loaded: Vec<_> = variables.par_iter().map(value).collect();
+        let keep = |(id, value)| self.values.entry(id).or_insert(value).clone();
+        Ok(loaded.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().map(keep).collect())
+    }
+
+    fn trace(&self) -> Result<(Option<Checkpoint<'m>>, Starts)> {
+        let checkpoint = self.prefix.as_ref().map(|prefix| Checkpoint::open(prefix, self.storage)).transpose()?;
+        let mut starts = checkpoint.as_ref().map(|found| self.restored(found)).transpose()?.unwrap_or_default();
+        starts.extend(self.initialized()?);
+        Ok((checkpoint, starts))
+    }
+
+    fn run<'a>(&self, nodes: impl IntoIterator<Item = &'a str>) -> Result<Vec<Step<'m>>> {
+        let mut flattener = Flattener::new(self.model, self.catalog);
+        nodes.into_iter().try_for_each(|node| flattener.run(node))?;
+        Ok(flattener.finish())
+    }
+
+    /// Follows the restore op. A bare graph does not name one, so there every assignment from a RestoreV2 counts.
+    fn restored(&self, checkpoint: &Checkpoint) -> Result<Starts> {
+        let named = restore_op(self.model);
+        let assignments = self.model.nodes.values().filter(|node| is_assignment(node)).map(|node| &*node.name);
+        let steps = if named.is_some() { self.run(named) } else { self.run(assignments) }?;
+        let (mut starts, mut lists) = (Starts::default(), FxHashMap::default());
+        for (step, variable, value) in steps.iter().filter_map(|step| assignment(&steps, step)) {
+            let (id, restore) = (VariableId::of(variable)?, &steps[value.node]);
+            if restore.node.op != "RestoreV2" {
+                starts.extend(named.map(|_| (id, Start::Computed(step.name.clone()))));
+                continue;
+            }
+            let mut text = |input: usize| {
+                let list: &Vec<StringId> = match lists.entry((value.node, input)) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => {
+                        new.insert(constant(&steps, *restore.inputs.get(input)?)?.values().ok()?.to_vec())
+                    }
+                };
+                list.get(value.output).map(|text| text.text())
+            };
+            let (key, slice) =
+                text(1).zip(text(2)).with_context(|| format!("`{}` has no constant keys", restore.name))?;
+            // Of several savers in a bare graph, the first that fits the checkpoint counts.
+            if named.is_some() || (checkpoint.has(&key) && !starts.contains_key(&id)) {
+                starts.insert(id, Start::Restored { key: key.to_vec(), slice: String::from_utf8_lossy(&slice).into() });
+            }
+        }
+        Ok(starts)
+    }
+
+    /// What the init op, which runs after the restore op, writes.
+    fn initialized(&self) -> Result<Starts> {
+        let (steps, mut starts) = (self.run(init_op(self.model))?, Starts::default());
+        for write in writes(self.model, &steps)? {
+            let step = &steps[write.step];
+            // A string may be the path of an asset, which the loader replaces.
+            let value = assignment(&steps, step).and_then(|(_, _, value)| constant(&steps, value));
+            let value = value.filter(|value| value.dtype() != DType::Str);
+            let start = value.map_or_else(|| Start::Computed(step.name.clone()), Start::Constant);
+            for variable in write.variables {
+                starts.insert(VariableId::of(steps[variable].node)?, start.clone());
+            }
+        }
+        Ok(starts)
+    }
+}
+
+fn restore_op(model: &Model) -> Option<&str> {
+    model.meta.saver_def.as_ref().map(|saver| &*saver.restore_op_name).filter(|name| !name.is_empty())
+}
+
+fn init_op(model: &Model) -> Option<&str> {
+    let in_signature = || {
+        let signature = model.meta.signature_def.iter().find(|entry| entry.key == INIT_SIGNATURE)?.value.as_ref()?;
+        Some(&*signature.outputs.first()?.value.as_ref()?.name)
+    };
+    let in_collection = |key: &str| {
+        let collection = model.meta.collection_def.iter().find(|entry| entry.key == key)?.value.as_ref()?;
+        Some(&**collection.node_list.as_ref()?.value.first()?)
+    };
+    in_signature().or_else(|| in_collection("saved_model_main_op")).or_else(|| in_collection("legacy_init_op"))
+}
+
+/// If `step` assigns to a variable: the step, the variable, and where the value comes from.
+fn assignment<'a, 'm>(steps: &[Step<'m>], step: &'a Step<'m>) -> Option<(&'a Step<'m>, &'m NodeDef, Edge)> {
+    let [target, value] = step.inputs[..].try_into().ok().filter(|_| is_assignment(step.node))?;
+    let variable = steps[origin(steps, target).node].node;
+    is_variable(variable).then(|| (step, variable, origin(steps, value)))
+}
+
+fn constant(steps: &[Step], edge: Edge) -> Option<Tensor> {
+    let node = Some(steps[origin(steps, edge).node].node).filter(|node| node.op == "Const")?;
+    AttrReader::default().tensor(*node.attribute("value").ok()?.tensor?).ok()
+}
+
+fn load(id: &VariableId, start: Option<&Start>, checkpoint: Option<&Checkpoint>, by_name: bool) -> Result<Tensor> {
+    let no_value = |why: &str| Diagnostic::new("missing-variable", format!("the variable has no value: {why}"));
+    match (start, checkpoint) {
+        (Some(Start::Constant(value)), _) => Ok(value.clone()),
+        (Some(Start::Computed(writer)), _) => {
+            let message = format!("the variable's value is computed by `{writer}` as the model loads");
+            bail!(Diagnostic::new("unsupported-state", message).help("load the model in TensorFlow and freeze it"))
+        }
+        (_, None) => bail!(no_value("the graph is not frozen").help("give its checkpoint with `--checkpoint PREFIX`")),
+        (Some(Start::Restored { key, slice }), Some(checkpoint)) => checkpoint.tensor(key, slice),
+        (None, Some(checkpoint)) if by_name => checkpoint.tensor(&id.name, ""),
+        (None, Some(_)) => {
+            bail!(no_value("the model does not restore it").help("export the model with this variable tracked"))
+        }
+    }
+}
+
+fn check_type(variable: &NodeDef, value: &Tensor) -> Result<()> {
+    let dtype = variable.attribute("dtype")?.r#type.and_then(plain_dtype).unwrap_or(value.dtype());
+    // In the oldest op an empty shape also means an unknown one.
+    let sizes = variable.attribute("shape")?.shape.and_then(|shape| shape.sizes());
+    let sizes = sizes.filter(|sizes| !sizes.is_empty() || variable.op != "Variable");
+    let declared = sizes.map_or_else(|| Type::fixed(dtype, value.shape()), |sizes| Type::declared(dtype, &sizes));
+    let error = || Diagnostic::new("bad-checkpoint", format!("the variable is {declared}, but its value is {value}"));
+    ensure!(declared.admits(value), error().help("check that the checkpoint was saved from this graph"));
+    Ok(())
+}
