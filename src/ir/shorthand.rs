@@ -171,7 +171,13 @@ impl Builder {
     /// The int32 vector 0, 1, 2 and so on, as long as `axis` of `x`.
     pub fn positions_along(&mut self, x: Value, axis: usize) -> Result<Value> {
         let size = self.size_of(x, &[axis])?;
-        let bounds = [self.int(0)?, self.reshape(size, &[])?, self.int(1)?];
+        self.count_up_to(size)
+    }
+
+    /// The int32 vector 0, 1, 2 and so on, below the only element of `limit`.
+    pub fn count_up_to(&mut self, limit: Value) -> Result<Value> {
+        let limit = self.as_int32(limit)?;
+        let bounds = [self.int(0)?, self.reshape(limit, &[])?, self.int(1)?];
         self.emit(tfl::Range {}, bounds)
     }
 
@@ -220,6 +226,15 @@ impl Builder {
         let begin = self.ints((0..rank).map(|at| if at == axis { start } else { 0 }))?;
         let sizes = self.ints((0..rank).map(|at| if at == axis { size } else { -1 }))?;
         self.emit(tfl::Slice {}, [x, begin, sizes])
+    }
+
+    /// `x` stretched to the shape of `like`.
+    pub fn broadcast_like(&mut self, x: Value, like: Value) -> Result<Value> {
+        if self[x].shape == self[like].shape {
+            return Ok(x);
+        }
+        let shape = self.shape_of(like)?;
+        self.emit(tfl::BroadcastTo {}, [x, shape])
     }
 
     /// A tensor with the type of `like`, filled with `number`.

@@ -36,7 +36,7 @@ impl Sampling {
     }
 }
 
-fn resized_shape(x: &Tensor, size: &Tensor) -> Result<[usize; 4]> {
+pub fn resized_shape(x: &Tensor, size: &Tensor) -> Result<[usize; 4]> {
     let ([batch, height, width, channels], size) = (x.dims()?, size.to_shape()?);
     ensure!(size.len() == 2 && !size.contains(&0) && height > 0 && width > 0, "cannot resize {x} to {size:?}");
     Ok([batch, size[0], size[1], channels])

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::ir::{Builder, Dim, Mirror, Value, Values, tfl};
 use crate::kernels::{self, edge_pairs};
-use crate::legalize::{Attrs, TfOp, no_attrs};
+use crate::legalize::{Attrs, TfOp};
 use crate::tensor::{Tensor, axis_index};
 
 fn lower_transpose(b: &mut Builder, [x, order]: [Value; 2]) -> Result<Value> {
@@ -22,6 +22,14 @@ fn eval_invert_permutation([order]: &[Tensor; 1]) -> Result<Tensor> {
     }
     ensure!(!inverse.contains(&-1), "{order:?} is not a permutation");
     kernels::from_ints(order.dtype(), &[count], inverse)
+}
+
+fn lower_invert_permutation(b: &mut Builder, [order]: [Value; 1]) -> Result<Value> {
+    b[order].dims::<1>()?;
+    let places = b.as_int32(order)?;
+    let operands = [b.expand_dims(places, 1)?, b.positions_along(order, 0)?, b.shape_of(order)?];
+    let inverse = b.emit(tfl::ScatterNd {}, operands)?;
+    b.cast(inverse, b[order].dtype)
 }
 
 /// The axis and the parts, from inputs that have the axis first or last.
@@ -122,7 +130,7 @@ pub fn ops() -> Vec<TfOp> {
             |[x, order]| kernels::transpose(x, &kernels::permutation(&order.to_ints()?, x.rank())?),
             lower_transpose,
         ),
-        TfOp::constant_only("InvertPermutation", no_attrs, |_, inputs| eval_invert_permutation(inputs)),
+        TfOp::plain("InvertPermutation", eval_invert_permutation, lower_invert_permutation),
         concatenation("Concat", true),
         concatenation("ConcatV2", false),
         TfOp::variadic("Pack", |attrs| attrs.or("axis", 0), |&axis, parts| kernels::stack(parts, axis), lower_pack),
@@ -173,6 +181,15 @@ pub fn ops() -> Vec<TfOp> {
                     let axes = b.required_constant(axes, "list of axes")?.to_ints()?;
                     lower_reverse(b, x, &kernels::axis_mask(&axes, b[x].rank())?)
                 }
+            },
+        ),
+        TfOp::with(
+            "ReverseSequence",
+            |attrs| Ok([attrs.get("seq_dim")?, attrs.or("batch_dim", 0)?]),
+            |&[axis, batch_axis], [x, lengths]| kernels::reverse_sequences(x, lengths, axis, batch_axis),
+            |axes, b, [x, lengths]| {
+                let [seq_dim, batch_dim] = axes.map(|axis| axis_index(axis, b[x].rank()).map(|axis| axis as i32));
+                b.emit(tfl::ReverseSequence { seq_dim: seq_dim?, batch_dim: batch_dim? }, [x, lengths])
             },
         ),
         TfOp::plain(

@@ -57,9 +57,8 @@ fn eval_lin_space([start, stop, count]: &[Tensor; 3]) -> Result<Tensor> {
 
 fn lower_lin_space(b: &mut Builder, [start, stop, count]: [Value; 3]) -> Result<Value> {
     b.require_floats(start, "start")?;
-    let bounds = [b.int(0)?, b.as_int32(count)?, b.int(1)?];
-    let positions = b.emit(tfl::Range {}, bounds)?;
-    b.formula([start, stop, bounds[1], positions], |[start, stop, count, positions]| {
+    let positions = b.count_up_to(count)?;
+    b.formula([start, stop, count, positions], |[start, stop, count, positions]| {
         let fraction = positions.cast_like(start) / (count - 1.0).max(1.0).cast_like(start);
         start * (1.0 - fraction) + stop * fraction
     })
@@ -81,7 +80,7 @@ fn lower_broadcast_args(b: &mut Builder, shapes: [Value; 2]) -> Result<Value> {
         b[first].elements()?.into_iter().zip(b[second].elements()?).enumerate().map(pick).collect();
     match picks {
         Some(picks) => b.concat(&[first, second], 0).and_then(|both| b.with_ints(tfl::Gather::default(), both, picks)),
-        None => b.formula([first, second], |[first, second]| first.unless(first.equals(1.0), second)),
+        None => b.emit(tfl::BroadcastArgs {}, shapes),
     }
 }
 

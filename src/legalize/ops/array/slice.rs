@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use crate::ir::{Builder, Dim, Elements, Value, tfl};
 use crate::kernels::{self, SliceMasks, SliceStep};
 use crate::legalize::{Attrs, TfOp};
-use crate::tensor::DType;
+use crate::tensor::{DType, Tensor};
 
 fn masks(attrs: &mut Attrs) -> Result<SliceMasks> {
     Ok(SliceMasks {
@@ -111,8 +111,53 @@ fn lower_slice(b: &mut Builder, [x, begin, sizes]: [Value; 3]) -> Result<Value> 
     if b[x].rank() == 0 { Ok(x) } else { b.emit(tfl::Slice {}, operands) }
 }
 
+fn eval_update(masks: &SliceMasks, [x, begin, end, strides, update]: &[Tensor; 5]) -> Result<Tensor> {
+    let view = kernels::strided_view(x.shape(), [begin, end, strides], masks)?;
+    kernels::overwrite(x, &view, &kernels::broadcast_to(update, &view.shape())?)
+}
+
+/// Slicing the elements' positions tells which of them take which new values.
+fn lower_update(masks: &SliceMasks, b: &mut Builder, [x, begin, end, strides, update]: [Value; 5]) -> Result<Value> {
+    let (shape, total) = (b.shape_of(x)?, b.size_of(x, &(0..b[x].rank()).collect::<Vec<_>>())?);
+    let positions = b.count_up_to(total)?;
+    let positions = b.reshape_to(positions, &[shape])?;
+    let picked = lower_strided_slice(masks, b, [positions, begin, end, strides])?;
+    let update = b.broadcast_like(update, picked)?;
+    let (places, flat) = (b.reshape(picked, &[-1, 1])?, [b.reshape(x, &[-1])?, b.reshape(update, &[-1])?]);
+    let (pool, numbers) = (b.concat(&flat, 0)?, b.positions_along(places, 0)?);
+    b.formula([pool, positions, places, numbers, total], |[pool, positions, places, numbers, total]| {
+        let jumps = (numbers + total - places.reshape(&[-1])).value();
+        let jumps = places.then(|b, places| b.emit(tfl::ScatterNd {}, [places, jumps, total.value()]));
+        pool.combine(tfl::Gather::default(), positions + jumps.then(|b, jumps| b.reshape_to(jumps, &[shape])))
+    })
+}
+
+/// The starts are moved so that the slice lies inside.
+fn eval_clamped_slice([x, starts, sizes]: &[Tensor; 3]) -> Result<Tensor> {
+    let sizes = sizes.to_ints()?;
+    let room = x.shape().iter().zip(&sizes).map(|(&whole, &size)| (whole as i64).saturating_sub(size));
+    let starts: Vec<i64> =
+        starts.to_ints()?.into_iter().zip(room).map(|(start, room)| start.min(room).max(0)).collect();
+    kernels::slice(x, &starts, &sizes)
+}
+
+fn lower_clamped_slice(b: &mut Builder, [x, starts, sizes]: [Value; 3]) -> Result<Value> {
+    let inputs = [narrowed_bound(b, starts)?, b.shape_of(x)?, b.as_int32(sizes)?];
+    let starts = b.formula(inputs, |[starts, shape, sizes]| starts.clamp(0.0, shape - sizes))?;
+    lower_slice(b, [x, starts, sizes])
+}
+
 pub fn ops() -> Vec<TfOp> {
     vec![
+        TfOp::with("TensorStridedSliceUpdate", masks, eval_update, lower_update),
+        TfOp::plain("XlaDynamicSlice", eval_clamped_slice, lower_clamped_slice),
+        TfOp::plain(
+            "XlaDynamicUpdateSlice",
+            |[x, update, starts]| kernels::update_slice(x, update, &starts.to_ints()?),
+            |b, [x, update, starts]| {
+                narrowed_bound(b, starts).and_then(|starts| b.emit(tfl::DynamicUpdateSlice {}, [x, update, starts]))
+            },
+        ),
         TfOp::plain("Slice", |[x, begin, sizes]| kernels::slice(x, &begin.to_ints()?, &sizes.to_ints()?), lower_slice),
         TfOp::with(
             "StridedSlice",

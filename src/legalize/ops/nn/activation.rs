@@ -5,16 +5,15 @@ use anyhow::{Result, ensure};
 use crate::ir::{Builder, Term, Value, tfl};
 use crate::kernels::{self, Binary, Comparison, Reduction, Unary, binary};
 use crate::legalize::TfOp;
+use crate::legalize::ops::math::log1p_near_zero;
 use crate::tensor::Tensor;
 
 const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
 const SELU_ALPHA: f64 = 1.673_263_242_354_377_2;
 
-/// The exponential is never above 1, so nothing overflows. What the sum with 1 rounds away is added back.
+/// The exponential is never above 1, so nothing overflows.
 fn softplus(x: Term) -> Term {
-    let small = (-x.abs()).exp();
-    let sum = small + 1.0;
-    x.relu() + (sum.log() + (small - (sum - 1.0)))
+    x.relu() + log1p_near_zero((-x.abs()).exp())
 }
 
 /// The loss of each row, and its gradient.

@@ -70,17 +70,44 @@ fn lower_conv2d(b: &mut Builder, x: Value, filter: Value, slides: [Slide; 2]) ->
     b.emit(tfl::Conv2D { padding, stride_w, stride_h, dilation_w, dilation_h, ..Default::default() }, operands)
 }
 
+fn lower_conv3d(b: &mut Builder, x: Value, filter: Value, slides: [Slide; 3]) -> Result<Value> {
+    b.require_floats(x, "input")?;
+    let [[stride_d, stride_h, stride_w], [dilation_d, dilation_h, dilation_w]] = steps(slides);
+    let ((x, padding), activation) = (pad_explicitly(b, x, &slides, 0.0)?, Default::default());
+    let op = tfl::Conv3D { padding, stride_d, stride_w, stride_h, activation, dilation_d, dilation_w, dilation_h };
+    let bias = zero_bias(b, filter, 4)?;
+    b.emit(op, [x, filter, bias])
+}
+
+/// The strides tell whether it has two spatial axes or three.
+fn convolution(name: &'static str) -> TfOp {
+    TfOp::with(
+        name,
+        |attrs| {
+            ensure!(attrs.or("batch_dims", 1)? == 1, "`batch_dims` must be 1");
+            Geometry::read(attrs)
+        },
+        |geometry, [x, filter]| {
+            geometry.format.eval(x, |x| match geometry.slides.len() {
+                5 => kernels::conv3d(x, filter, geometry.spatial()?, &Epilogue::default()),
+                _ => eval_conv2d(x, filter, geometry.spatial()?),
+            })
+        },
+        |geometry, b, [x, filter]| {
+            geometry.format.lower(b, x, |b, x| match geometry.slides.len() {
+                5 => lower_conv3d(b, x, filter, geometry.spatial()?),
+                _ => lower_conv2d(b, x, filter, geometry.spatial()?),
+            })
+        },
+    )
+}
+
 pub fn ops() -> Vec<TfOp> {
     vec![
-        TfOp::with(
-            "Conv2D",
-            Geometry::read,
-            |geometry, [x, filter]| geometry.format.eval(x, |x| eval_conv2d(x, filter, geometry.spatial()?)),
-            |geometry, b, [x, filter]| {
-                geometry.format.lower(b, x, |b, x| lower_conv2d(b, x, filter, geometry.spatial()?))
-            },
-        )
-        .ignoring(&["use_cudnn_on_gpu"]),
+        convolution("Conv2D").ignoring(&["use_cudnn_on_gpu"]),
+        convolution("Conv3D"),
+        // The filter's shape shows the groups.
+        convolution("Conv").ignoring(&["groups"]),
         TfOp::with(
             "DepthwiseConv2dNative",
             Geometry::read,

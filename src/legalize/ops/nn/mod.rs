@@ -1,11 +1,17 @@
 //! Matrix products, convolutions, pooling, normalizations, activations and image ops.
 
 mod activation;
+mod colour;
 mod conv;
 mod einsum;
 mod matmul;
 mod norm;
+mod patches;
 mod pool;
+mod quantize;
+mod resize;
+mod transposed;
+mod warp;
 mod window;
 
 pub use window::Format;
@@ -13,5 +19,7 @@ pub use window::Format;
 use crate::legalize::TfOp;
 
 pub fn ops() -> Vec<TfOp> {
-    [matmul::ops, einsum::ops, conv::ops, pool::ops, norm::ops, activation::ops].iter().flat_map(|ops| ops()).collect()
+    let layers = [matmul::ops, einsum::ops, conv::ops, transposed::ops, pool::ops, norm::ops, activation::ops];
+    let images = [patches::ops, resize::ops, warp::ops, colour::ops];
+    layers.into_iter().chain(images).flat_map(|ops| ops()).chain(quantize::ops()).collect()
 }

@@ -1,0 +1,257 @@
+//! Simulated quantization, as float arithmetic. The steps keep TensorFlow's order, whose rounding decides ties.
+
+use anyhow::{Context, Result, ensure};
+
+use crate::ir::{Builder, Value, tfl};
+use crate::kernels::{self, Reduction, clamp};
+use crate::legalize::{Attrs, TfOp};
+use crate::tensor::{DType, Tensor, axis_index};
+
+/// Changes each element by the range of its position along `axis`, or by one range for all.
+fn eval_by_range<F: Fn(f32) -> f32>(
+    [x, lows, highs]: [&Tensor; 3],
+    axis: Option<i64>,
+    for_range: impl Fn(f32, f32) -> F,
+) -> Result<Tensor> {
+    let axis = axis.map(|axis| axis_index(axis, x.rank())).transpose()?;
+    let (_, count, inner) = axis.map_or((1, 1, x.len()), |axis| kernels::split_at_axis(x.shape(), axis));
+    ensure!(lows.len() == count && highs.len() == count, "{x} needs {count} ranges, but they are {lows} and {highs}");
+    let ranges = lows.to_floats()?.into_iter().zip(highs.to_floats()?);
+    let changes: Vec<F> = ranges.map(|(low, high)| for_range(low as f32, high as f32)).collect();
+    let mut values = kernels::cast(x, DType::F32)?.values::<f32>()?.into_owned();
+    for (run, change) in values.chunks_exact_mut(inner.max(1)).zip(changes.iter().cycle()) {
+        run.iter_mut().for_each(|value| *value = change(*value));
+    }
+    Ok(Tensor::new(x.shape(), values))
+}
+
+/// `x` and the ends of its ranges, shaped to broadcast with it.
+fn with_ranges(b: &mut Builder, [x, lows, highs]: [Value; 3], axis: Option<i64>) -> Result<[Value; 3]> {
+    let axis = axis.map(|axis| axis_index(axis, b[x].rank())).transpose()?;
+    let mut shaped = |ends: Value| {
+        b.require_floats(ends, "range")?;
+        let Some(axis) = axis else { return b.reshape(ends, &[]) };
+        b[ends].dims::<1>()?[0].unify(&b[x].shape[axis]).context("there must be one range for each channel")?;
+        b.append_axes(ends, b[x].rank() - 1 - axis)
+    };
+    Ok([x, shaped(lows)?, shaped(highs)?])
+}
+
+/// Here -1 means one range for all.
+fn range_axis(attrs: &mut Attrs) -> Result<Option<i64>> {
+    Ok(Some(attrs.or("axis", -1)?).filter(|&axis| axis != -1))
+}
+
+/// Rounds to even steps that are nudged so that one of them is zero.
+struct FakeQuant {
+    least: f32,
+    most: f32,
+    axis: Option<i64>,
+}
+
+impl FakeQuant {
+    fn read(attrs: &mut Attrs, axis: Option<i64>) -> Result<Self> {
+        let bits = attrs.or("num_bits", 8)?;
+        ensure!((2..=16).contains(&bits), "`num_bits` must be from 2 to 16");
+        Ok(Self { least: attrs.or("narrow_range", false)?.into(), most: ((1 << bits) - 1) as f32, axis })
+    }
+
+    fn eval(&self, [x, lows, highs]: &[Tensor; 3]) -> Result<Tensor> {
+        let Self { least, most, axis } = *self;
+        eval_by_range([x, lows, highs], axis, |low, high| {
+            let (step, inverse) = ((high - low) / (most - least), (most - least) / (high - low));
+            let zero = clamp(least - low / step, least, most).round();
+            let (bottom, top) = ((least - zero) * step, (most - zero) * step);
+            move |x| match low == high {
+                true => 0.0,
+                false => ((clamp(x, bottom, top) - bottom) * inverse + (0.5 + least - zero)).floor() * step,
+            }
+        })
+    }
+
+    fn lower(&self, b: &mut Builder, inputs: [Value; 3]) -> Result<Value> {
+        let (least, most, inputs) = (f64::from(self.least), f64::from(self.most), with_ranges(b, inputs, self.axis)?);
+        b.formula(inputs, |[x, low, high]| {
+            let (step, width) = ((high - low) / (most - least), (high - low).unless(high.equals(low), 1.0));
+            let zero = ((least - low / (width / (most - least))).clamp(least, most) + 0.5).floor();
+            let (bottom, top) = ((least - zero) * step, (most - zero) * step);
+            ((x.clamp(bottom, top) - bottom) * ((most - least) / width) + (0.5 + least - zero)).floor() * step
+        })
+    }
+}
+
+fn fake_quant_with_args() -> TfOp {
+    TfOp::with(
+        "FakeQuantWithMinMaxArgs",
+        |attrs| {
+            let range = [attrs.or("min", -6f32)?, attrs.or("max", 6f32)?];
+            ensure!(range[0] < range[1], "`min` must be less than `max`");
+            Ok((FakeQuant::read(attrs, None)?, range.map(Tensor::scalar)))
+        },
+        |(op, [low, high]), [x]| op.eval(&[x.clone(), low.clone(), high.clone()]),
+        |(op, range), b, [x]| {
+            let [low, high] = range.clone().map(|end| b.constant(end));
+            op.lower(b, [x, low, high])
+        },
+    )
+}
+
+/// Rounds to multiples of the finest step with which the integers cover the range.
+#[derive(Clone, Copy)]
+struct RoundTrip {
+    bits: i64,
+    signed: bool,
+    narrow: bool,
+    range_given: bool,
+    halves_up: bool,
+    axis: Option<i64>,
+}
+
+impl RoundTrip {
+    fn read(attrs: &mut Attrs, range_given: bool) -> Result<Self> {
+        Ok(Self {
+            bits: attrs.or("num_bits", 8)?,
+            signed: attrs.or("signed_input", true)?,
+            narrow: attrs.or("narrow_range", false)?,
+            range_given: attrs.or("range_given", range_given)?,
+            halves_up: attrs.choice("round_mode", &[("HALF_TO_EVEN", false), ("HALF_UP", true)])?,
+            axis: range_axis(attrs)?,
+        })
+    }
+
+    /// The least and greatest integer.
+    fn levels(&self) -> Result<[f32; 2]> {
+        ensure!((1..62).contains(&self.bits), "`num_bits` must be from 1 to 61");
+        let count = 1i64 << (self.bits - i64::from(self.signed));
+        Ok([if self.signed { i64::from(self.narrow) - count } else { 0 } as f32, (count - 1) as f32])
+    }
+
+    /// The axes that one range spans.
+    fn spanned(&self, rank: usize) -> Result<Vec<i64>> {
+        let own = self.axis.map(|axis| axis_index(axis, rank)).transpose()?;
+        Ok((0..rank).filter(|&axis| Some(axis) != own).map(|axis| axis as i64).collect())
+    }
+
+    fn eval(&self, [x, lows, highs]: &[Tensor; 3]) -> Result<Tensor> {
+        let [least, most] = self.levels()?;
+        let end = |given: &Tensor, extreme| match self.range_given {
+            true => Ok(given.clone()),
+            false => kernels::reduce(extreme, x, &self.spanned(x.rank())?, false),
+        };
+        let rounded =
+            eval_by_range([x, &end(lows, Reduction::Min)?, &end(highs, Reduction::Max)?], self.axis, |low, high| {
+                let [below, above] = [(least, low), (most, high)]
+                    .map(|(level, end)| if level * end > 0.0 { level / end } else { f32::MAX });
+                let (scale, step) = if below < above { (below, low / least) } else { (above, high / most) };
+                let (bottom, top) = if below < above { (low, most * step) } else { (least * step, high) };
+                move |x| {
+                    let scaled = scale * if self.range_given { clamp(x, bottom, top) } else { x };
+                    step * if self.halves_up { (scaled + 0.5).floor() } else { scaled.round_ties_even() }
+                }
+            });
+        kernels::cast(&rounded?, x.dtype())
+    }
+
+    fn lower(&self, b: &mut Builder, inputs @ [x, ..]: [Value; 3]) -> Result<Value> {
+        b.require_floats(x, "input")?;
+        let ([least, most], spanned) = (self.levels()?.map(f64::from), self.spanned(b[x].rank())?);
+        let inputs = if self.range_given { with_ranges(b, inputs, self.axis)? } else { inputs };
+        b.formula(inputs, |[x, mut low, mut high]| {
+            if !self.range_given {
+                low = x.with_ints(tfl::ReduceMin { keep_dims: true }, &spanned);
+                high = x.with_ints(tfl::ReduceMax { keep_dims: true }, &spanned);
+            }
+            let [below, above] = [(least, low), (most, high)]
+                .map(|(level, end)| (level / end).unless((end * level).at_most(0.0), f64::from(f32::MAX)));
+            let from_below = below.less(above);
+            let step = (high / most).unless(from_below, low / least);
+            let (bottom, top) = ((step * least).unless(from_below, low), high.unless(from_below, step * most));
+            let scaled = if self.range_given { x.clamp(bottom, top) } else { x } * below.min(above);
+            (if self.halves_up { (scaled + 0.5).floor() } else { scaled.round() }) * step
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Mode {
+    MinCombined,
+    MinFirst,
+    Scaled,
+}
+
+struct Dequantize {
+    mode: Mode,
+    narrow: bool,
+    axis: Option<i64>,
+    dtype: DType,
+}
+
+fn levels(dtype: DType) -> Result<[f32; 2]> {
+    let (least, most) = dtype.integer_range().with_context(|| format!("{dtype} is not a quantized type"))?;
+    Ok([least as f32, most as f32])
+}
+
+impl Dequantize {
+    fn read(attrs: &mut Attrs) -> Result<Self> {
+        let modes = [("MIN_COMBINED", Mode::MinCombined), ("MIN_FIRST", Mode::MinFirst), ("SCALED", Mode::Scaled)];
+        Ok(Self {
+            mode: attrs.choice("mode", &modes)?,
+            narrow: attrs.or("narrow_range", false)?,
+            axis: range_axis(attrs)?,
+            dtype: attrs.or("dtype", DType::F32)?,
+        })
+    }
+
+    fn eval(&self, [x, lows, highs]: &[Tensor; 3]) -> Result<Tensor> {
+        let [least, most] = levels(x.dtype())?;
+        let real = eval_by_range([x, lows, highs], self.axis, |low, high| {
+            let step = (high - low) / (most - least);
+            move |x| match self.mode {
+                Mode::MinFirst if step != 0.0 => (x - least + (low / step).round()) * step,
+                Mode::MinCombined | Mode::MinFirst => (x - least) * step + low,
+                Mode::Scaled if least == 0.0 => x * (high / most),
+                Mode::Scaled => x * (high / most).max(low / (least + f32::from(self.narrow))),
+            }
+        });
+        kernels::cast(&real?, self.dtype)
+    }
+
+    fn lower(&self, b: &mut Builder, inputs: [Value; 3]) -> Result<Value> {
+        let ([least, most], inputs) = (levels(b[inputs[0]].dtype)?.map(f64::from), with_ranges(b, inputs, self.axis)?);
+        b.formula(inputs, |[x, low, high]| {
+            let (x, step) = (x.cast(DType::F32), (high - low) / (most - least));
+            let real = match self.mode {
+                Mode::MinCombined => x * step + (low - step * least),
+                Mode::MinFirst => {
+                    let start = (((low / step).abs() + 0.5).floor() * low.sign() * step).unless(step.equals(0.0), low);
+                    x * step + (start - step * least)
+                }
+                Mode::Scaled if least == 0.0 => x * (high / most),
+                Mode::Scaled => x * (high / most).max(low / (least + f64::from(self.narrow))),
+            };
+            real.cast(self.dtype)
+        })
+    }
+}
+
+pub fn ops() -> Vec<TfOp> {
+    let fake_quant =
+        |name, axis| TfOp::with(name, move |attrs| FakeQuant::read(attrs, axis), FakeQuant::eval, FakeQuant::lower);
+    let round_trip = |name| TfOp::with(name, |attrs| RoundTrip::read(attrs, false), RoundTrip::eval, RoundTrip::lower);
+    vec![
+        fake_quant_with_args(),
+        fake_quant("FakeQuantWithMinMaxVars", None),
+        fake_quant("FakeQuantWithMinMaxVarsPerChannel", Some(-1)),
+        round_trip("QuantizeAndDequantizeV2"),
+        round_trip("QuantizeAndDequantizeV4"),
+        TfOp::with(
+            "QuantizeAndDequantizeV3",
+            |attrs| RoundTrip::read(attrs, true),
+            |&op, [inputs @ .., bits]: &[Tensor; 4]| RoundTrip { bits: bits.to_int()?, ..op }.eval(inputs),
+            |&op, b, [inputs @ .., bits]| {
+                RoundTrip { bits: b.required_constant(bits, "number of bits")?.to_int()?, ..op }.lower(b, inputs)
+            },
+        ),
+        TfOp::with("Dequantize", Dequantize::read, Dequantize::eval, Dequantize::lower),
+    ]
+}
