@@ -1,6 +1,46 @@
+//! Converts TensorFlow GraphDefs and SavedModels to `.tflite`, and checks each result by running it.
+
+pub mod cli;
 pub mod diagnostic;
+pub mod export;
 pub mod import;
 pub mod ir;
 pub mod kernels;
 pub mod legalize;
+pub mod optimize;
+pub mod progress;
+pub mod runtime;
 pub mod tensor;
+pub mod verify;
+
+use anyhow::Result;
+
+use crate::import::Source;
+use crate::progress::Progress;
+use crate::tensor::files::PendingFile;
+
+/// A converted model that has been written and checked, but not yet kept.
+pub struct Conversion {
+    pub model: ir::Model,
+    pub size: u64,
+    pub checks: Vec<verify::Check>,
+}
+
+/// The whole pipeline after import. What is verified is read back from `file`.
+pub fn convert(
+    source: &Source,
+    file: &PendingFile,
+    checking: &verify::Options,
+    progress: &Progress,
+) -> Result<Conversion> {
+    let model = progress.stage("lowering", || legalize::lower_model(source))?;
+    let model = progress.stage("optimizing", || optimize::optimize(model))?;
+    let model = progress.stage("fitting", || export::prepare(model))?;
+    let size = progress.stage("writing", || file.write(|out| export::write(&model, out)))?;
+    if checking.devices.is_empty() {
+        return Ok(Conversion { model, size, checks: Vec::new() });
+    }
+    let checks =
+        progress.stage("verifying", || verify::verify(source, &import::tflite::read(&file.contents()?)?, checking))?;
+    Ok(Conversion { model, size, checks })
+}

@@ -15,6 +15,7 @@ mod storage;
 #[cfg(test)]
 mod tests;
 mod text;
+pub mod tflite;
 mod variables;
 
 use std::path::Path;

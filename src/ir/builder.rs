@@ -34,6 +34,11 @@ impl Deref for Builder {
 }
 
 impl Builder {
+    /// Goes on from a finished graph, whose values stay valid. New operators are not merged with its old ones.
+    pub fn resume(graph: Graph) -> Self {
+        Self { graph, ..Self::default() }
+    }
+
     pub fn input(&mut self, ty: Type) -> Value {
         let value = self.graph.add_value(ty.into());
         self.graph.inputs.push(value);

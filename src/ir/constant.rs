@@ -5,7 +5,8 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use crate::kernels::{View, fill_rows, vectorized};
@@ -52,6 +53,15 @@ impl Scaling {
             },
         );
     }
+}
+
+/// Eight running sums, which the compiler keeps in vectors.
+fn dot(row: &[[u8; 4]], vector: &[f32]) -> f32 {
+    let mut lanes = [0f32; 8];
+    for (row, vector) in row.chunks(8).zip(vector.chunks(8)) {
+        lanes.iter_mut().zip(row.iter().zip(vector)).for_each(|(lane, (a, b))| *lane += f32::from_le_bytes(*a) * b);
+    }
+    lanes.iter().sum()
 }
 
 impl From<Tensor> for Constant {
@@ -160,6 +170,24 @@ impl Constant {
         rows.narrow(0, (start / row_len) as isize, out.len() / width / row_len, 1);
         rows.copy_into(self.0.stored.bytes(), width, out);
         self.0.scalings.iter().for_each(|scaling| scaling.apply(start, out.as_chunks_mut().0));
+    }
+
+    /// A float32 matrix times a vector, each sum in a fixed order. The matrix is read a piece at a time.
+    pub fn times_vector(&self, vector: &[f32]) -> Result<Vec<f32>> {
+        let (&[rows, columns], DType::F32) = (self.shape(), self.dtype()) else {
+            bail!("{self:?} is not a float32 matrix")
+        };
+        ensure!(columns == vector.len() && columns > 0, "the vector does not suit a matrix of {columns} columns");
+        let step = (1..).map(|count| count * self.piece_step()).find(|step| step % columns == 0).unwrap_or(self.len());
+        let step = (1usize << 16).next_multiple_of(step);
+        let mut sums = vec![0f32; rows];
+        sums.par_chunks_mut(step / columns).enumerate().for_each_init(Vec::new, |scratch, (at, sums)| {
+            let bytes = self.piece(at * step..at * step + sums.len() * columns, scratch);
+            sums.iter_mut()
+                .zip(bytes.as_chunks().0.chunks_exact(columns))
+                .for_each(|(sum, row)| *sum = dot(row, vector));
+        });
+        Ok(sums)
     }
 
     /// The bytes of a few elements spread over the whole.

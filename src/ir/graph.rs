@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
 
+use anyhow::{Result, bail, ensure};
 use smallvec::SmallVec;
 
 use super::{Constant, Effect, Facts, Op};
@@ -114,6 +115,31 @@ impl Graph {
         let reads = self.nodes.iter().flat_map(|node| &node.inputs).chain(&self.outputs);
         reads.for_each(|value| counts[value.index()] += 1);
         counts
+    }
+
+    /// Checks that each tensor is written once, before it is read, by an operator with enough operands.
+    pub fn validate(&self) -> Result<()> {
+        let mut written: Vec<bool> = self.values.iter().map(|entry| entry.facts.constant.is_some()).collect();
+        let name = |value: Value| self.name(value).map_or("", |name| name);
+        let read = |written: &[bool], values: &[Value]| match values.iter().find(|value| !written[value.index()]) {
+            Some(&value) => bail!("the tensor `{}` is read before it is written", name(value)),
+            None => Ok(()),
+        };
+        let write = |written: &mut [bool], values: &[Value]| {
+            values.iter().try_for_each(|&value| {
+                let before = std::mem::replace(&mut written[value.index()], true);
+                let is_empty = self[value].constant.as_ref().is_some_and(Constant::is_empty);
+                ensure!(!before || is_empty && value != Value::ABSENT, "the tensor `{}` is written twice", name(value));
+                Ok(())
+            })
+        };
+        write(&mut written, &self.inputs)?;
+        for node in &self.nodes {
+            node.op.check_operand_count(node.inputs.len())?;
+            read(&written, &node.inputs)?;
+            write(&mut written, &node.outputs)?;
+        }
+        read(&written, &self.outputs)
     }
 
     /// Drops the nodes that write nothing and that no output depends on.

@@ -7,6 +7,7 @@ mod dim;
 mod elements;
 mod formula;
 mod graph;
+pub mod schema;
 mod shorthand;
 mod types;
 

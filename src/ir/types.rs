@@ -56,6 +56,13 @@ impl Type {
         self.shape.iter().map(|dim| dim.known().unwrap_or(-1)).collect()
     }
 
+    /// The sizes as the constant target of a reshape, if one -1 can stand for what is open.
+    pub fn reshape_sizes(&self) -> Option<Vec<i64>> {
+        let sizes = self.sizes();
+        let open = sizes.iter().filter(|&&size| size == -1).count();
+        (open == 0 || open == 1 && !sizes.contains(&0)).then_some(sizes)
+    }
+
     pub fn element_count(&self) -> Dim {
         Dim::product(&self.shape)
     }

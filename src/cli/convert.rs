@@ -1,0 +1,75 @@
+//! `tf2lite convert`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::args::{CheckArgs, Devices, ModelArgs, blame_data, check_not_an_input};
+use super::{Status, print, say, summary};
+use crate::progress::Progress;
+use crate::tensor::files::PendingFile;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to write [default: MODEL's name with .tflite, in the current folder]
+    #[arg(short, long, value_name = "OUT.tflite")]
+    output: Option<PathBuf>,
+    /// Print nothing on success
+    #[arg(short, long)]
+    quiet: bool,
+    /// Show how long each stage took
+    #[arg(long)]
+    timings: bool,
+    /// Where to run the result before keeping it [default: cpu]
+    #[arg(long, value_name = "DEVICE", help_heading = "Verifying")]
+    verify: Option<Devices>,
+    #[command(flatten)]
+    checking: CheckArgs,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+/// A SavedModel is named by its folder, whose name may hold dots.
+fn default_output(model: &Path) -> PathBuf {
+    let model =
+        if model.file_name().is_some() { std::path::absolute(model) } else { model.canonicalize() }.unwrap_or_default();
+    let name = match model.file_stem() {
+        _ if model.is_dir() => model.file_name(),
+        Some(stem) if stem == "saved_model" && model.extension().is_none_or(|kind| kind != "zip") => {
+            model.parent().and_then(Path::file_name)
+        }
+        stem => stem,
+    };
+    PathBuf::from(name.unwrap_or("model".as_ref())).with_added_extension("tflite")
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let output = args.output.unwrap_or_else(|| default_output(&args.model.model));
+    let progress = if args.quiet { Progress::default() } else { Progress::on_terminal() };
+    let checking = args.checking.options(args.verify.unwrap_or(Devices::Cpu))?;
+    let source = progress.stage("reading", || args.model.load())?;
+    check_not_an_input(&output, source.files.iter().chain(&args.checking.data))?;
+
+    let file = PendingFile::create(&output)?;
+    let conversion = crate::convert(&source, &file, &checking, &progress)
+        .map_err(|error| args.model.blame(blame_data(error, args.checking.data.as_deref())))?;
+    let timings = progress.finish();
+    let required = args.verify.is_some() || args.checking.data.is_some();
+    if summary::judge(&conversion.checks, &args.model.model, required)? == Status::Differs {
+        say(format!("\n{} was not written", output.display()));
+        return Ok(Status::Differs);
+    }
+    file.keep()?;
+
+    if args.quiet {
+        summary::unverified(&conversion.checks).for_each(say);
+    } else {
+        print(&summary::conversion(&conversion, &output))?;
+    }
+    if args.timings {
+        timings.iter().for_each(|(stage, time)| say(format!("{stage:>10} {:9.1} ms", time.as_secs_f64() * 1e3)));
+    }
+    // The process is about to end, which frees these faster than dropping them does.
+    std::mem::forget((source, conversion));
+    Ok(Status::Success)
+}

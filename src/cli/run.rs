@@ -1,0 +1,87 @@
+//! `tf2lite run`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+
+use super::Status;
+use super::args::{Devices, ModelArgs, blame_data, check_not_an_input};
+use crate::diagnostic::{Diagnostic, quoted_list};
+use crate::import::tflite;
+use crate::ir::Port;
+use crate::progress::Progress;
+use crate::tensor::{NamedTensors, Tensor, files, npz};
+use crate::verify::{Evaluator, bind_data};
+
+#[derive(clap::Args)]
+#[command(mut_arg("model", |arg| arg.help("A TensorFlow model in any form that `convert` reads, or a .tflite file")))]
+pub struct Args {
+    /// The inputs, as arrays named like them
+    #[arg(long, value_name = "IN.npz")]
+    data: PathBuf,
+    /// Where to write the outputs
+    #[arg(short, long, value_name = "OUT.npz")]
+    output: PathBuf,
+    /// Where to run a .tflite file
+    #[arg(long, default_value = "cpu", value_parser = Devices::among(&["cpu", "gpu"]))]
+    device: Devices,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    check_not_an_input(&args.output, [&args.data, &args.model.model])?;
+    let data = npz::read(&args.data)?;
+    let is_converted = args.model.model.is_file() && tflite::is_tflite(&files::map(&args.model.model)?);
+    let outputs = Progress::on_terminal()
+        .stage("running", || if is_converted { run_file(&args, &data) } else { run_source(&args, &data) });
+    npz::write(&args.output, &outputs.map_err(|error| args.model.blame(blame_data(error, Some(&args.data))))?)?;
+    Ok(Status::Success)
+}
+
+/// The position of the one signature to run.
+fn choose(keys: &[&str], wanted: &[String]) -> Result<usize> {
+    let position = |wanted: &str| keys.iter().position(|&key| key == wanted);
+    let (found, message) = match wanted {
+        [] if keys.len() == 1 => return Ok(0),
+        [] => (position("serving_default"), "there are several signatures, and none is the default".into()),
+        [key] => (position(key), format!("there is no signature `{key}`")),
+        _ => (None, "only one signature can be run at a time".into()),
+    };
+    let help = format!("choose one of {} with --signature", quoted_list(keys));
+    Ok(found.ok_or_else(|| Diagnostic::new("unknown-signature", message).help(help))?)
+}
+
+fn named(ports: &[Port], tensors: impl IntoIterator<Item = Tensor>) -> NamedTensors {
+    ports.iter().map(|port| port.name.clone()).zip(tensors).collect()
+}
+
+fn run_file(args: &Args, data: &NamedTensors) -> Result<NamedTensors> {
+    let ModelArgs { model: path, signature: wanted, tags, inputs, outputs, shape, checkpoint } = &args.model;
+    if tags.is_some() || checkpoint.is_some() || inputs.len() + outputs.len() + shape.len() > 0 {
+        let error = Diagnostic::new(
+            "bad-flag",
+            "--tags, --inputs, --outputs, --shape and --checkpoint do not apply to a .tflite file",
+        );
+        bail!(error.help("give them when converting"));
+    }
+    let model = tflite::load(path)?;
+    let keys: Vec<&str> = model.signatures.iter().map(|signature| &*signature.key).collect();
+    let signature = &model.signatures[choose(&keys, wanted)?];
+    let graph = &signature.graph;
+    let inputs = bind_data(data, &signature.inputs, graph.inputs.iter().map(|&input| &graph[input].ty))?;
+    Ok(named(&signature.outputs, args.device.list()[0].engine()?.call(graph, &inputs, None)?))
+}
+
+fn run_source(args: &Args, data: &NamedTensors) -> Result<NamedTensors> {
+    if args.device != Devices::Cpu {
+        bail!(Diagnostic::new("bad-flag", "only a .tflite file runs on the GPU").help("convert the model first"));
+    }
+    let source = args.model.load()?;
+    check_not_an_input(&args.output, &source.files)?;
+    let keys: Vec<&str> = source.signatures.iter().map(|signature| &*signature.key).collect();
+    let signature = &source.signatures[choose(&keys, &args.model.signature)?];
+    let inputs = bind_data(data, &signature.inputs, &signature.graph.inputs)?;
+    let answers = Evaluator::new(&source).call(&signature.graph, &inputs, None)?;
+    Ok(named(&signature.outputs, answers.into_iter().map(|answer| answer.tensor)))
+}

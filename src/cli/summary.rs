@@ -1,0 +1,114 @@
+//! What a conversion and its checks found, in words.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use indicatif::DecimalBytes;
+
+use super::{Status, say};
+use crate::Conversion;
+use crate::diagnostic::{Diagnostic, Diagnostics, Printable, counted, join};
+use crate::ir::{Model, Port, Value};
+use crate::verify::{Check, Verdict};
+
+const GIVE_DATA: &str = "give real inputs with --data FILE.npz";
+
+fn lines(lines: impl IntoIterator<Item = String>) -> String {
+    lines.into_iter().map(|line| format!("{}\n", Printable(&line))).collect()
+}
+
+/// Reports each difference. A check that could not be made is an error if it was `required`.
+pub fn judge(checks: &[Check], file: &Path, required: bool) -> Result<Status> {
+    let (mut differences, mut missing) = (Vec::new(), Vec::new());
+    for check in checks {
+        let place =
+            (!check.device.is_empty()).then(|| format!("in the signature `{}`, on {}", check.signature, check.device));
+        match &check.verdict {
+            Verdict::Differs { message, first } => {
+                let mut error = Diagnostic::new("mismatch", message).in_file(file);
+                error.notes.extend(place);
+                if let Some(layer) = first {
+                    let found = format!(
+                        "this is the first tensor that differs ({} in the model, {} in the file)",
+                        layer.op, layer.operator
+                    );
+                    error = error.at_node(&layer.tensor).note(format!("{found}: {}", layer.values));
+                }
+                differences.push(
+                    error.help("do not use this conversion; if tf2lite made it from this model, please report that"),
+                );
+            }
+            Verdict::NotVerified { reason } if required => {
+                let error =
+                    Diagnostic::new("not-verified", format!("not verified: {reason}")).in_file(file).help(GIVE_DATA);
+                missing.push(Diagnostic { notes: place.into_iter().collect(), ..error });
+            }
+            _ => {}
+        }
+    }
+    if differences.is_empty() {
+        return Diagnostics(missing).into_result().map(|()| Status::Success);
+    }
+    say(Diagnostics(differences));
+    Ok(Status::Differs)
+}
+
+fn verdict(check: &Check) -> Option<String> {
+    let Check { signature, device, .. } = check;
+    match &check.verdict {
+        Verdict::Verified { largest_error } => {
+            Some(format!("verified {signature} on {device}: largest error {largest_error:.1e}"))
+        }
+        Verdict::NotVerified { reason } => {
+            Some(format!("not verified: {signature} on {device}: {reason}; {GIVE_DATA}"))
+        }
+        Verdict::Differs { .. } => None,
+    }
+}
+
+/// A line for each check that could not be made.
+pub fn unverified(checks: &[Check]) -> impl Iterator<Item = String> {
+    let missing = checks.iter().filter(|check| matches!(check.verdict, Verdict::NotVerified { .. }));
+    missing.filter_map(verdict).map(|line| Printable(&line).to_string())
+}
+
+pub fn checks(checks: &[Check]) -> String {
+    lines(
+        checks
+            .iter()
+            .flat_map(|check| verdict(check).into_iter().chain(check.notes.iter().map(|note| format!("  {note}")))),
+    )
+}
+
+/// How often each operator occurs, the commonest first.
+fn operator_counts(model: &Model) -> Vec<(&'static str, usize)> {
+    let mut counts = BTreeMap::new();
+    for node in model.signatures.iter().flat_map(|signature| signature.graph.nodes()) {
+        *counts.entry(node.op.name()).or_default() += 1;
+    }
+    let mut counts: Vec<(&str, usize)> = counts.into_iter().collect();
+    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    counts
+}
+
+pub fn conversion(conversion: &Conversion, output: &Path) -> String {
+    const KINDS_SHOWN: usize = 5;
+    let counts = operator_counts(&conversion.model);
+    let commonest = counts.iter().take(KINDS_SHOWN).map(|(name, count)| format!("{count} {name}"));
+    let kinds = join(commonest.chain((counts.len() > KINDS_SHOWN).then(|| "...".into())), ", ");
+    let total = counted(counts.iter().map(|(_, count)| count).sum(), "operator");
+    let mut text = vec![format!("wrote {}: {}, {total} ({kinds})", output.display(), DecimalBytes(conversion.size))];
+    for signature in &conversion.model.signatures {
+        let graph = &signature.graph;
+        let describe =
+            |side: &str, (port, &value): (&Port, &Value)| format!("  {side} {}: {}", port.name, graph[value].ty);
+        text.push(format!("signature {}", signature.key));
+        text.extend(signature.inputs.iter().zip(&graph.inputs).map(|end| describe("input ", end)));
+        text.extend(signature.outputs.iter().zip(&graph.outputs).map(|end| describe("output", end)));
+    }
+    if conversion.checks.is_empty() {
+        text.push("not verified: --verify none".into());
+    }
+    lines(text) + &checks(&conversion.checks)
+}

@@ -1,0 +1,35 @@
+//! `tf2lite verify`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::args::{CheckArgs, Devices, ModelArgs, blame_data};
+use super::{Status, print, summary};
+use crate::import::tflite;
+use crate::progress::Progress;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: ModelArgs,
+    /// The converted file
+    #[arg(value_name = "FILE.tflite", help_heading = None::<&str>)]
+    file: PathBuf,
+    /// Where to run the file
+    #[arg(long, default_value = "cpu", value_parser = Devices::among(&["cpu", "gpu", "all"]), help_heading = "Verifying")]
+    device: Devices,
+    #[command(flatten)]
+    checking: CheckArgs,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let (progress, options) = (Progress::on_terminal(), args.checking.options(args.device)?);
+    let (source, model) = progress.stage("reading", || anyhow::Ok((args.model.load()?, tflite::load(&args.file)?)))?;
+    let checks = progress.stage("verifying", || crate::verify::verify(&source, &model, &options));
+    drop(progress);
+    let checks = checks.map_err(|error| blame_data(error, args.checking.data.as_deref()))?;
+    let status = summary::judge(&checks, &args.file, true)?;
+    print(&summary::checks(&checks))?;
+    Ok(status)
+}

@@ -1,0 +1,245 @@
+//! Builds the flatbuffer: everything in the file but the constants' bytes.
+
+use flatbuffers::{FlatBufferBuilder, Push, UnionWIPOffset, WIPOffset, field_index_to_field_offset};
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+use super::buffers::{Buffers, Head};
+use crate::ir::schema::{self, buffer, metadata, model, operator, operator_code, port, signature, subgraph, tensor};
+use crate::ir::{Field, Graph, Model, Node, Op, Port, Signature, Usage, Value};
+use crate::tensor::Tensor;
+
+/// A finished table, vector or string.
+type Offset = WIPOffset<UnionWIPOffset>;
+
+enum Slot {
+    Byte(u8),
+    Word(u32),
+    Long(i64),
+    To(Offset),
+}
+
+#[derive(Default)]
+struct Writer<'a> {
+    builder: FlatBufferBuilder<'a>,
+    buffers: Buffers,
+    /// Each opcode with its version.
+    codes: IndexSet<(i32, i32), FxBuildHasher>,
+    /// The first runtime release that has all the operators so far.
+    release: [u8; 2],
+}
+
+pub fn build(model: &Model) -> (Head, Buffers) {
+    let mut writer = Writer { release: [1, 5], ..Writer::default() };
+    let (subgraphs, signatures): (Vec<_>, Vec<_>) =
+        model.signatures.iter().enumerate().map(|(at, signature)| writer.signature(signature, at)).unzip();
+    let metadata = writer.metadata();
+    let (buffers, fields_from_end) = writer.buffer_tables();
+    let codes = writer.operator_codes();
+    let fields = [
+        (model::VERSION, Slot::Word(schema::FILE_VERSION)),
+        (model::OPERATOR_CODES, writer.vector(&codes)),
+        (model::SUBGRAPHS, writer.vector(&subgraphs)),
+        (model::DESCRIPTION, writer.text("Converted by tf2lite.")),
+        (model::BUFFERS, writer.vector(&buffers)),
+        (model::METADATA, writer.vector(&metadata)),
+        (model::SIGNATURES, writer.vector(&signatures)),
+    ];
+    let root = writer.table(fields);
+    writer.builder.finish(root, Some(schema::FILE_IDENTIFIER));
+    let bytes = writer.builder.finished_data().to_vec();
+    let position_fields = fields_from_end.into_iter().map(|distance| bytes.len() - distance).collect();
+    (Head { bytes, position_fields }, writer.buffers)
+}
+
+impl Writer<'_> {
+    fn table(&mut self, fields: impl IntoIterator<Item = (u16, Slot)>) -> Offset {
+        let start = self.builder.start_table();
+        for (slot, field) in fields {
+            let slot = field_index_to_field_offset(slot);
+            match field {
+                Slot::Byte(value) => self.builder.push_slot_always(slot, value),
+                Slot::Word(value) => self.builder.push_slot_always(slot, value),
+                Slot::Long(value) => self.builder.push_slot_always(slot, value),
+                Slot::To(offset) => self.builder.push_slot_always(slot, offset),
+            }
+        }
+        self.builder.end_table(start).as_union_value()
+    }
+
+    fn vector<T: Push + 'static>(&mut self, items: &[T]) -> Slot {
+        Slot::To(self.builder.create_vector(items).as_union_value())
+    }
+
+    fn text(&mut self, text: &str) -> Slot {
+        Slot::To(self.builder.create_string(text).as_union_value())
+    }
+
+    /// The subgraph, and the signature that names it.
+    fn signature(&mut self, signature: &Signature, index: usize) -> (Offset, Offset) {
+        let graph = &signature.graph;
+        let mut tensors = Tensors::of(graph);
+        let ends = graph.inputs.iter().zip(&signature.inputs).chain(graph.outputs.iter().zip(&signature.outputs));
+        for (&value, port) in ends {
+            let number = tensors.number(value) as usize;
+            tensors.names[number].clone_from(&port.tensor_name);
+        }
+        let mut ports = |ports: &[Port], values: &[Value]| {
+            let entry = |(named, &value): (&Port, &Value)| {
+                let fields =
+                    [(port::NAME, self.text(&named.name)), (port::TENSOR, Slot::Word(tensors.number(value) as u32))];
+                self.table(fields)
+            };
+            let entries: Vec<Offset> = ports.iter().zip(values).map(entry).collect();
+            self.vector(&entries)
+        };
+        let fields = [
+            (signature::INPUTS, ports(&signature.inputs, &graph.inputs)),
+            (signature::OUTPUTS, ports(&signature.outputs, &graph.outputs)),
+            (signature::KEY, self.text(&signature.key)),
+            (signature::SUBGRAPH, Slot::Word(index as u32)),
+        ];
+        let described = self.table(fields);
+        (self.subgraph(graph, &tensors, &signature.key), described)
+    }
+
+    fn subgraph(&mut self, graph: &Graph, tensors: &Tensors, name: &str) -> Offset {
+        let described = tensors.values.iter().zip(&tensors.names).map(|(&value, name)| self.tensor(graph, value, name));
+        let described: Vec<Offset> = described.collect();
+        let operators: Vec<Offset> = graph.nodes().iter().map(|node| self.operator(graph, node, tensors)).collect();
+        let fields = [
+            (subgraph::TENSORS, self.vector(&described)),
+            (subgraph::INPUTS, self.vector(&tensors.numbers(&graph.inputs))),
+            (subgraph::OUTPUTS, self.vector(&tensors.numbers(&graph.outputs))),
+            (subgraph::OPERATORS, self.vector(&operators)),
+            (subgraph::NAME, self.text(name)),
+        ];
+        self.table(fields)
+    }
+
+    fn tensor(&mut self, graph: &Graph, value: Value, name: &str) -> Offset {
+        let facts = &graph[value];
+        let signature: Vec<i32> = facts.sizes().into_iter().map(|size| size as i32).collect();
+        let shape: Vec<i32> = signature.iter().map(|size| size.abs()).collect();
+        let fields = [
+            Some((tensor::SHAPE, self.vector(&shape))),
+            (shape != signature).then(|| (tensor::SHAPE_SIGNATURE, self.vector(&signature))),
+            facts.constant.as_ref().map(|constant| (tensor::BUFFER, Slot::Word(self.buffers.add(constant)))),
+            Some((tensor::NAME, self.text(name))),
+            Some((tensor::TYPE, Slot::Byte(facts.dtype.tflite_code()))),
+            Some((tensor::HAS_RANK, Slot::Byte(1))),
+        ];
+        self.table(fields.into_iter().flatten())
+    }
+
+    fn operator(&mut self, graph: &Graph, node: &Node, tensors: &Tensors) -> Offset {
+        let (spec, usage) =
+            (node.op.spec(), Usage { inputs: &graph.facts(&node.inputs), outputs: &graph.facts(&node.outputs) });
+        let (code, version) = spec.code.zip(node.op.version(&usage)).expect("internal operators were refused");
+        self.release = self.release.max(version.release);
+        let has_options = spec.options_tag != 0;
+        let fields = [
+            Some((operator::CODE_INDEX, Slot::Word(self.codes.insert_full((code, version.number)).0 as u32))),
+            Some((operator::INPUTS, self.vector(&tensors.numbers(&node.inputs)))),
+            Some((operator::OUTPUTS, self.vector(&tensors.numbers(&node.outputs)))),
+            has_options.then(|| (operator::OPTIONS, Slot::To(self.options(&node.op)))),
+            has_options.then_some((operator::OPTIONS_TAG, Slot::Byte(spec.options_tag))),
+        ];
+        self.table(fields.into_iter().flatten())
+    }
+
+    fn options(&mut self, op: &Op) -> Offset {
+        let mut fields = Vec::new();
+        for setting in op.settings() {
+            let slot = match setting.value.to_field() {
+                // A reader may insist on a string, even an empty one.
+                Field::Text(text) => self.text(&text),
+                _ if setting.is_default => continue,
+                Field::Byte(value) => Slot::Byte(value),
+                Field::Word(value) => Slot::Word(value),
+                Field::Long(value) => Slot::Long(value),
+                Field::Words(values) => self.vector(&values),
+            };
+            fields.push((setting.slot, slot));
+        }
+        self.table(fields)
+    }
+
+    fn operator_codes(&mut self) -> Vec<Offset> {
+        let codes = self.codes.clone();
+        let describe = |(code, version): (i32, i32)| {
+            self.table([
+                (operator_code::OPCODE, Slot::Word(code as u32)),
+                (operator_code::VERSION, Slot::Word(version as u32)),
+                (operator_code::SMALL_OPCODE, Slot::Byte(code.min(schema::MOST_SMALL_OPCODE) as u8)),
+            ])
+        };
+        codes.into_iter().map(describe).collect()
+    }
+
+    fn metadata(&mut self) -> Vec<Offset> {
+        let [major, minor] = self.release;
+        let mut entries = vec![("min_runtime_version", format!("{:\0<16}", format!("{major}.{minor}.0")))];
+        if self.buffers.lie_outside() {
+            entries.push(("buffer_location", "outside flatbuffers".into()));
+        }
+        let describe = |(name, text): (&str, String)| {
+            let buffer = self.buffers.add(&Tensor::vector(text.into_bytes()).into());
+            let fields = [(metadata::NAME, self.text(name)), (metadata::BUFFER, Slot::Word(buffer))];
+            self.table(fields)
+        };
+        entries.into_iter().map(describe).collect()
+    }
+
+    /// The tables from buffer 0 on, and how far before the flatbuffer's end each later one awaits its position.
+    fn buffer_tables(&mut self) -> (Vec<Offset>, Vec<usize>) {
+        let (mut tables, mut fields_from_end) = (vec![self.table([])], Vec::new());
+        let outside = self.buffers.lie_outside();
+        for size in self.buffers.sizes() {
+            let start = self.builder.start_table();
+            if outside {
+                self.builder.push_slot_always(field_index_to_field_offset(buffer::SIZE), size);
+                self.builder.push_slot_always(field_index_to_field_offset(buffer::OFFSET), 0u64);
+            } else {
+                self.builder.push_slot_always(field_index_to_field_offset(buffer::DATA), 0u32);
+            }
+            fields_from_end.push(self.builder.unfinished_data().len());
+            tables.push(self.builder.end_table(start).as_union_value());
+        }
+        (tables, fields_from_end)
+    }
+}
+
+/// A graph's tensors, numbered in order of first use.
+struct Tensors {
+    values: IndexSet<Value, FxBuildHasher>,
+    names: Vec<String>,
+}
+
+impl Tensors {
+    fn of(graph: &Graph) -> Self {
+        let mut tensors = Self { values: IndexSet::default(), names: Vec::new() };
+        let mut add = |value: Value, fallback: &dyn Fn() -> String| {
+            if value != Value::ABSENT && tensors.values.insert(value) {
+                tensors.names.push(graph.name(value).map_or_else(fallback, |name| name.to_string()));
+            }
+        };
+        graph.inputs.iter().enumerate().for_each(|(at, &input)| add(input, &|| format!("input_{at}")));
+        for node in graph.nodes() {
+            let name = |role: &str, at: usize| format!("{}/{}/{role}_{at}", node.origin, node.op.name());
+            node.inputs.iter().enumerate().for_each(|(at, &input)| add(input, &|| name("in", at)));
+            node.outputs.iter().enumerate().for_each(|(at, &output)| add(output, &|| name("out", at)));
+        }
+        graph.outputs.iter().enumerate().for_each(|(at, &output)| add(output, &|| format!("output_{at}")));
+        tensors
+    }
+
+    /// An absent operand is -1.
+    fn number(&self, value: Value) -> i32 {
+        self.values.get_index_of(&value).map_or(-1, |number| number as i32)
+    }
+
+    fn numbers(&self, values: &[Value]) -> Vec<i32> {
+        values.iter().map(|&value| self.number(value)).collect()
+    }
+}

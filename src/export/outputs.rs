@@ -1,0 +1,29 @@
+//! Gives each output a tensor of its own, since a tensor has one name and the runtime must write it.
+
+use anyhow::Result;
+use rustc_hash::FxHashSet;
+
+use crate::ir::{Builder, Graph, Value, tfl};
+
+/// Copies each output that is an input, a constant or an earlier output.
+pub fn separate(graph: &Graph) -> Result<Graph> {
+    let mut seen = FxHashSet::default();
+    let shared: Vec<bool> =
+        graph.outputs.iter().map(|&value| graph.producer(value).is_none() || !seen.insert(value)).collect();
+    let mut b = Builder::resume(graph.clone());
+    let mut outputs = graph.outputs.clone();
+    for (output, _) in outputs.iter_mut().zip(shared).filter(|(_, shared)| *shared) {
+        b.set_origin(graph.name(*output).cloned().unwrap_or_default());
+        *output = copy(&mut b, *output)?;
+    }
+    Ok(b.finish(outputs))
+}
+
+/// RESHAPE is the one copy that takes every dtype and rank.
+pub fn copy(b: &mut Builder, x: Value) -> Result<Value> {
+    let shape = match b[x].reshape_sizes() {
+        Some(sizes) => b.ints(sizes)?,
+        None => b.shape_of(x)?,
+    };
+    Ok(b.emit_as_is(tfl::Reshape::default(), &[x, shape])?[0])
+}

@@ -1,0 +1,200 @@
+//! Reads `.tflite` files, ours or another converter's. Types are taken from the file, and nothing is inferred.
+
+mod table;
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use rustc_hash::FxHashMap;
+use table::Table;
+
+use crate::diagnostic::Diagnostic;
+use crate::ir::schema::{
+    self, buffer, model, operator, operator_code, port, quantization, signature, subgraph, tensor,
+};
+use crate::ir::{Constant, Facts, Field, Graph, Model, Node, Op, Port, Signature, Type, Value, Values};
+use crate::tensor::{DType, StringId, Tensor, element_count, files, shape_from};
+
+pub fn is_tflite(file: &[u8]) -> bool {
+    file.get(4..8) == Some(schema::FILE_IDENTIFIER.as_bytes())
+}
+
+pub fn load(path: &Path) -> Result<Model> {
+    read(&files::map(path)?).map_err(|error| {
+        let error = Diagnostic::from_error("bad-tflite", error).in_file(path);
+        error.help("check that the file was copied whole, or convert the model again").into()
+    })
+}
+
+/// A file without signatures gets one with an empty key, whose names are those of the tensors.
+pub fn read(file: &Bytes) -> Result<Model> {
+    ensure!(is_tflite(file), "this is not a .tflite file: it lacks the identifier {}", schema::FILE_IDENTIFIER);
+    let root = Table::behind(file, 0)?;
+    let version = root.scalar(model::VERSION, 0u32)?;
+    ensure!(version == schema::FILE_VERSION, "the file has schema version {version}, not {}", schema::FILE_VERSION);
+    let reader = Reader {
+        file,
+        codes: root.tables(model::OPERATOR_CODES)?,
+        buffers: root.tables(model::BUFFERS)?,
+        subgraphs: root.tables(model::SUBGRAPHS)?,
+    };
+    let signatures = match &root.tables(model::SIGNATURES)?[..] {
+        [] => vec![reader.signature(None)?],
+        described => described.iter().map(|table| reader.signature(Some(table))).collect::<Result<_>>()?,
+    };
+    Ok(Model { signatures })
+}
+
+struct Reader<'a> {
+    file: &'a Bytes,
+    codes: Vec<Table<'a>>,
+    buffers: Vec<Table<'a>>,
+    subgraphs: Vec<Table<'a>>,
+}
+
+fn item<'a, T>(items: &'a [T], index: impl TryInto<usize> + Copy + std::fmt::Display, kind: &str) -> Result<&'a T> {
+    let found = index.try_into().ok().and_then(|index| items.get(index));
+    found.with_context(|| format!("{kind} {index} is named, but there are only {}", items.len()))
+}
+
+impl Reader<'_> {
+    fn signature(&self, described: Option<&Table>) -> Result<Signature> {
+        let index = described.map_or(Ok(0), |table| table.scalar(signature::SUBGRAPH, 0u32))?;
+        let (mut graph, values) = self.subgraph(index)?;
+        let ports = |slot: u16, ends: &[Value]| -> Result<(Vec<Port>, Vec<Value>)> {
+            let tensor_name = |value: Value| graph.name(value).map_or_else(String::new, |name| name.to_string());
+            let named = |entry: Table| {
+                Ok((entry.text(port::NAME)?, *item(&values, entry.scalar(port::TENSOR, 0u32)?, "tensor")?))
+            };
+            let named: Vec<(String, Value)> = match described {
+                Some(table) => table.tables(slot)?.into_iter().map(named).collect::<Result<_>>()?,
+                None => ends.iter().map(|&value| (tensor_name(value), value)).collect(),
+            };
+            let covered = named.iter().all(|(_, value)| ends.contains(value))
+                && (slot == signature::OUTPUTS || named.len() == ends.len());
+            ensure!(covered, "a signature does not name the inputs and outputs of its subgraph");
+            Ok(named.into_iter().map(|(name, value)| (Port { name, tensor_name: tensor_name(value) }, value)).unzip())
+        };
+        let (inputs, outputs);
+        ((inputs, graph.inputs), (outputs, graph.outputs)) =
+            (ports(signature::INPUTS, &graph.inputs)?, ports(signature::OUTPUTS, &graph.outputs)?);
+        let key = described.map_or(Ok(String::new()), |table| table.text(signature::KEY))?;
+        Ok(Signature { key, inputs, outputs, graph })
+    }
+
+    /// The graph, and its values by tensor number.
+    fn subgraph(&self, index: u32) -> Result<(Graph, Vec<Value>)> {
+        let (table, mut graph, mut values) = (item(&self.subgraphs, index, "subgraph")?, Graph::default(), Vec::new());
+        for described in table.tables(subgraph::TENSORS)? {
+            let name = described.text(tensor::NAME)?;
+            let value = graph.add_value(self.tensor(&described).with_context(|| format!("tensor `{name}`"))?);
+            graph.offer_name(value, || name.into());
+            values.push(value);
+        }
+        let listed = |table: &Table, slot: u16| -> Result<Values> {
+            let value =
+                |number: i32| if number == -1 { Ok(Value::ABSENT) } else { item(&values, number, "tensor").copied() };
+            table.scalars(slot)?.into_iter().map(value).collect()
+        };
+        graph.inputs = listed(table, subgraph::INPUTS)?.to_vec();
+        graph.outputs = listed(table, subgraph::OUTPUTS)?.to_vec();
+        for (at, described) in table.tables(subgraph::OPERATORS)?.iter().enumerate() {
+            let op = self.op(described).with_context(|| format!("operator {at}"))?;
+            let (inputs, outputs) = (listed(described, operator::INPUTS)?, listed(described, operator::OUTPUTS)?);
+            let origin = outputs.first().and_then(|&output| graph.name(output)).cloned().unwrap_or_default();
+            graph.add_node(Node { op, inputs, outputs, origin });
+        }
+        graph.validate()?;
+        Ok((graph, values))
+    }
+
+    fn tensor(&self, table: &Table) -> Result<Facts> {
+        let code = table.scalar(tensor::TYPE, 0u8)?;
+        let dtype =
+            DType::from_tflite_code(code).with_context(|| format!("its type, number {code}, is not supported"))?;
+        let scaled = table
+            .table(tensor::QUANTIZATION)?
+            .map_or(Ok(Vec::new()), |table| table.scalars::<f32>(quantization::SCALE))?;
+        ensure!(scaled.is_empty(), "quantized tensors are not supported");
+        ensure!(!table.has(tensor::SPARSITY), "sparse tensors are not supported");
+        ensure!(table.scalar(tensor::IS_VARIABLE, 0u8)? == 0, "variable tensors are not supported");
+        let sizes = |slot: u16| {
+            Ok::<_, anyhow::Error>(table.scalars::<i32>(slot)?.into_iter().map(i64::from).collect::<Vec<_>>())
+        };
+        let (shape, signature) = (shape_from(&sizes(tensor::SHAPE)?)?, sizes(tensor::SHAPE_SIGNATURE)?);
+        let data = self.data(table.scalar(tensor::BUFFER, 0u32)?)?;
+        if data.is_empty() && (!shape.contains(&0) || signature.contains(&-1)) {
+            return Ok(if signature.is_empty() {
+                Type::fixed(dtype, &shape)
+            } else {
+                Type::declared(dtype, &signature)
+            }
+            .into());
+        }
+        let contents = match dtype {
+            DType::Str => strings(&data, &shape).context("its strings are damaged")?,
+            _ => Tensor::from_bytes(dtype, &shape, data)?,
+        };
+        Ok(Constant::from(contents).into())
+    }
+
+    fn data(&self, index: u32) -> Result<Bytes> {
+        if index == 0 {
+            return Ok(Bytes::new());
+        }
+        let table = item(&self.buffers, index, "buffer")?;
+        let bytes = match (table.scalar(buffer::OFFSET, 0u64)? as usize, table.scalar(buffer::SIZE, 0u64)? as usize) {
+            (offset @ 2.., size) => {
+                self.file.get(offset..).and_then(|rest| rest.get(..size)).context("its data lies outside the file")?
+            }
+            _ => table.bytes(buffer::DATA)?,
+        };
+        Ok(self.file.slice_ref(bytes))
+    }
+
+    fn op(&self, table: &Table) -> Result<Op> {
+        static BY_CODE: LazyLock<FxHashMap<i32, Op>> =
+            LazyLock::new(|| Op::all().into_iter().filter_map(|op| Some((op.spec().code?, op))).collect());
+        let described = item(&self.codes, table.scalar(operator::CODE_INDEX, 0u32)?, "operator code")?;
+        let code = described
+            .scalar(operator_code::OPCODE, 0i32)?
+            .max(described.scalar(operator_code::SMALL_OPCODE, 0i8)?.into());
+        let Some(op) = BY_CODE.get(&code) else {
+            match described.text(operator_code::CUSTOM_CODE)? {
+                name if name.is_empty() => bail!("builtin number {code} is not supported"),
+                name => bail!("the custom operator `{name}` cannot be run"),
+            }
+        };
+        let tag = table.scalar(operator::OPTIONS_TAG, 0u8)?;
+        let options = table.table(operator::OPTIONS)?.filter(|_| tag == op.spec().options_tag && tag != 0);
+        if let Some(options) = options {
+            for slot in
+                (0..options.slot_count()).filter(|&slot| op.settings().iter().all(|setting| setting.slot != slot))
+            {
+                ensure!(options.scalar(slot, 0u8)? == 0, "option {slot} of {} is not supported", op.name());
+            }
+        }
+        op.with_fields(&mut |slot, default| field(options.as_ref(), slot, default))
+    }
+}
+
+/// The runtime reads a missing options table as zeros, and not as the defaults.
+fn field(options: Option<&Table>, slot: u16, default: Field) -> Result<Field> {
+    Ok(match default {
+        Field::Byte(default) => Field::Byte(options.map_or(Ok(0), |table| table.scalar(slot, default))?),
+        Field::Word(default) => Field::Word(options.map_or(Ok(0), |table| table.scalar(slot, default))?),
+        Field::Long(default) => Field::Long(options.map_or(Ok(0), |table| table.scalar(slot, default))?),
+        Field::Words(default) => Field::Words(options.map_or(Ok(default), |table| table.scalars(slot))?),
+        Field::Text(default) => Field::Text(options.map_or(Ok(default), |table| table.text(slot))?),
+    })
+}
+
+fn strings(data: &[u8], shape: &[usize]) -> Option<Tensor> {
+    let count = element_count(shape).ok()?;
+    let offsets: Vec<u32> =
+        if count == 0 { Vec::new() } else { bytemuck::pod_collect_to_vec(data.get(4..4 * (count + 2))?) };
+    let texts = offsets.windows(2).map(|pair| data.get(pair[0] as usize..pair[1] as usize).map(StringId::new));
+    Some(Tensor::new(shape, texts.collect::<Option<_>>()?))
+}

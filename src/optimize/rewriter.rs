@@ -1,0 +1,115 @@
+//! The driver of rules. A rule only builds a replacement; what nothing reads afterwards is dropped.
+
+use std::ops::Deref;
+
+use anyhow::Result;
+use rustc_hash::FxHashSet;
+
+use crate::ir::{Builder, Effect, Graph, Node, Op, Value, Values};
+
+/// A node with one output that is offered to the rules.
+pub struct Site<'a> {
+    pub op: &'a Op,
+    pub inputs: &'a [Value],
+    pub output: Value,
+}
+
+/// Gives a value equal to the site's output, or declines.
+pub type Rule = fn(&mut Rewriter, &Site) -> Option<Value>;
+
+/// How deep one rewrite may set off others. The next pass goes on from there.
+const MOST_DEPTH: usize = 12;
+
+/// Reads like the new graph, in which all that precedes the site is already rewritten.
+pub struct Rewriter<'a> {
+    pub builder: &'a mut Builder,
+    state: &'a mut State,
+}
+
+struct State {
+    rules: &'static [Rule],
+    /// How many readers each new value will have, going by the old graph. It guides rules, but no result rests on it.
+    uses: Vec<u32>,
+    /// The new values whose readers in the old graph all take them as the input of a dense layer.
+    feeding_layers: FxHashSet<Value>,
+    depth: usize,
+    changed: bool,
+}
+
+impl Deref for Rewriter<'_> {
+    type Target = Graph;
+
+    fn deref(&self) -> &Graph {
+        self.builder
+    }
+}
+
+/// The rebuilt graph, and whether any rule fired.
+pub fn pass(graph: &Graph, rules: &'static [Rule]) -> Result<(Graph, bool)> {
+    let (old_uses, mut layer_uses) = (graph.use_counts(), vec![0; graph.value_count()]);
+    let layers = graph.nodes().iter().filter(|node| matches!(node.op, Op::FullyConnected(_) | Op::Conv2D(_)));
+    layers.for_each(|node| layer_uses[node.inputs[0].index()] += 1);
+    let mut state = State { rules, uses: Vec::new(), feeding_layers: FxHashSet::default(), depth: 0, changed: false };
+    let rebuilt = graph.rebuilt(&mut |builder, node, inputs| {
+        let mut r = Rewriter { builder, state: &mut state };
+        for (old, &new) in node.inputs.iter().zip(inputs).filter(|(old, _)| graph.producer(**old).is_none()) {
+            r.expect_uses(new, old_uses[old.index()]);
+        }
+        let outputs = r.emit_all(&node.op, inputs)?;
+        for (old, &new) in node.outputs.iter().zip(&outputs) {
+            let earlier = r.uses(new).saturating_sub(inputs.contains(&new).into());
+            r.expect_uses(new, earlier + old_uses[old.index()]);
+            if earlier == 0 && layer_uses[old.index()] == old_uses[old.index()] {
+                r.state.feeding_layers.insert(new);
+            }
+        }
+        Ok(outputs)
+    })?;
+    Ok((rebuilt, state.changed))
+}
+
+impl Rewriter<'_> {
+    fn emit_all(&mut self, op: &Op, inputs: &[Value]) -> Result<Values> {
+        let mut outputs = self.builder.emit_all(op.clone(), inputs)?;
+        let [output] = outputs[..] else { return Ok(outputs) };
+        if self[output].constant.is_some() || op.effect() != Effect::Pure || self.state.depth == MOST_DEPTH {
+            return Ok(outputs);
+        }
+        self.state.depth += 1;
+        let site = Site { op, inputs, output };
+        let replacement =
+            self.state.rules.iter().find_map(|rule| {
+                rule(self, &site).filter(|&new| new != output && self[new].unify(&self[output]).is_ok())
+            });
+        self.state.depth -= 1;
+        self.state.changed |= replacement.is_some() && self.state.depth == 0;
+        outputs[0] = replacement.unwrap_or(output);
+        Ok(outputs)
+    }
+
+    /// Emits an operator and offers it to the rules in turn.
+    pub fn emit(&mut self, op: impl Into<Op>, inputs: impl AsRef<[Value]>) -> Option<Value> {
+        self.emit_all(&op.into(), inputs.as_ref()).ok()?.first().copied()
+    }
+
+    pub fn uses(&self, value: Value) -> u32 {
+        self.state.uses.get(value.index()).copied().unwrap_or(0)
+    }
+
+    /// Notes that `value` will have at least `count` readers.
+    pub fn expect_uses(&mut self, value: Value, count: u32) {
+        let uses = &mut self.state.uses;
+        uses.resize(uses.len().max(value.index() + 1), 0);
+        uses[value.index()] = uses[value.index()].max(count);
+    }
+
+    /// Whether the site, a dense layer, shares its input `value` with dense layers at most.
+    pub fn only_dense_layers_read(&self, value: Value) -> bool {
+        self.uses(value) <= 1 || self.state.feeding_layers.contains(&value)
+    }
+
+    /// The producer of `value`, if nothing else reads that. A graph output counts as a reader.
+    pub fn sole_producer(&self, value: Value) -> Option<&Node> {
+        self.producer(value).filter(|node| node.outputs.len() == 1 && self.uses(value) <= 1)
+    }
+}

@@ -1,0 +1,77 @@
+//! Padding and space-to-batch moves that a convolution can do by itself.
+
+use super::matching::{is_reshape, replacing};
+use super::rewriter::{Rewriter, Site};
+use crate::ir::{Dim, Op, Padding, Value, tfl};
+use crate::kernels::{Edges, Slide, edge_pairs};
+
+/// The slides of a convolution that does not pad.
+fn unpadded_slides(op: &Op) -> Option<[Slide; 2]> {
+    match op {
+        Op::Conv2D(op) if op.padding == Padding::Valid => op.slides().ok(),
+        Op::DepthwiseConv2D(op) if op.padding == Padding::Valid => op.slides().ok(),
+        _ => None,
+    }
+}
+
+fn with_geometry(op: &Op, padding: Padding, [dilation_h, dilation_w]: [i32; 2]) -> Option<Op> {
+    match op.clone() {
+        Op::Conv2D(op) => Some(tfl::Conv2D { padding, dilation_h, dilation_w, ..op }.into()),
+        Op::DepthwiseConv2D(op) => Some(tfl::DepthwiseConv2D { padding, dilation_h, dilation_w, ..op }.into()),
+        _ => None,
+    }
+}
+
+/// conv(pad(x)) => conv(x) with SAME padding, where that adds the same zeros.
+pub fn absorb_padding(r: &mut Rewriter, site: &Site) -> Option<Value> {
+    let slides = unpadded_slides(site.op)?;
+    let &[x, edges] = &r.plain_producer(site.inputs[0], |op| matches!(op, Op::Pad(_)))?.inputs[..] else { return None };
+    let edges = edge_pairs(r[edges].tensor()?, 4).ok().filter(|edges| edges[0] == [0, 0] && edges[3] == [0, 0])?;
+    for (axis, slide) in (1..).zip(slides) {
+        // With a stride of 1, SAME adds the same at every size.
+        let size = r[x].shape[axis].known().or((slide.stride == 1).then_some(1))? as usize;
+        let taps = r[site.inputs[1]].shape[axis].known()? as usize;
+        let fitted =
+            |edges: Edges| Slide { edges, ..slide }.fit(size, taps).ok().map(|window| (window.before, window.output));
+        fitted(Edges::Same).filter(|&same| fitted(Edges::Explicit(edges[axis][0], edges[axis][1])) == Some(same))?;
+    }
+    r.emit(
+        with_geometry(site.op, Padding::Same, slides.map(|slide| slide.dilation as i32))?,
+        replacing(site.inputs, 0, x),
+    )
+}
+
+/// Looks through a reshape between `[batch, width, channels]` and an image of height 1.
+fn through_height_axis(r: &Rewriter, value: Value) -> Option<Value> {
+    let before = r.plain_producer(value, is_reshape)?.inputs[0];
+    let (line, image) = if r[value].rank() == 3 { (&r[value], &r[before]) } else { (&r[before], &r[value]) };
+    let [batch, width, channels] = line.dims().ok()?.clone();
+    (image.shape == [batch, Dim::ONE, width, channels]).then_some(before)
+}
+
+/// batch_to_space(conv(space_to_batch(x))) => a dilated conv(pad(x)).
+pub fn use_dilation(r: &mut Rewriter, site: &Site) -> Option<Value> {
+    let (Op::BatchToSpaceNd(_), &[y, blocks, crops]) = (site.op, site.inputs) else { return None };
+    let (rates, is_line) = (r[blocks].ints()?, r[y].rank() == 3);
+    let peel = |value: Value| if is_line { through_height_axis(r, value) } else { Some(value) };
+    let conv = r.sole_producer(y).and(r.sole_producer(peel(y)?))?.clone();
+    unpadded_slides(&conv.op).filter(|slides| slides.iter().all(|slide| (slide.stride, slide.dilation) == (1, 1)))?;
+    let spread = r.plain_producer(peel(conv.inputs[0])?, |op| matches!(op, Op::SpaceToBatchNd(_)))?;
+    if r[spread.inputs[1]].ints()? != rates || rates.len() + 2 != r[y].rank() {
+        return None;
+    }
+    // Cropping the result is the same as padding less.
+    let (mut x, pads, crops) = (spread.inputs[0], r[spread.inputs[2]].ints()?, r[crops].ints()?);
+    let amounts: Vec<usize> =
+        pads.iter().zip(crops).map(|(pad, crop)| (pad - crop).try_into().ok()).collect::<Option<_>>()?;
+    let mut edges = [[0, 0]; 4];
+    edges[3 - rates.len()..3].copy_from_slice(amounts.as_chunks().0);
+    if is_line {
+        let axis = r.builder.int(1).ok()?;
+        x = r.emit(tfl::ExpandDims {}, [x, axis])?;
+    }
+    let padded = r.builder.pad(x, &edges).ok()?;
+    let dilations = [if is_line { 1 } else { rates[0] as i32 }, *rates.last()? as i32];
+    let dilated = r.emit(with_geometry(&conv.op, Padding::Valid, dilations)?, replacing(&conv.inputs, 0, padded))?;
+    if is_line { r.emit(tfl::Squeeze { axes: vec![1] }, [dilated]) } else { Some(dilated) }
+}

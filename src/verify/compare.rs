@@ -1,0 +1,83 @@
+//! Measures how far one tensor is from another.
+
+use anyhow::Result;
+use num_complex::Complex64;
+
+use crate::kernels::{View, to_complexes};
+use crate::tensor::{DType, Tensor};
+
+/// The largest difference between two tensors.
+#[derive(Clone, Debug, Default)]
+pub struct Difference {
+    /// As a share of the largest expected magnitude. Infinite for unequal types, integers, bools or strings.
+    pub error: f64,
+    /// The element at fault, in row-major order. `None` if the types differ or nothing does.
+    pub at: Option<usize>,
+}
+
+pub fn same_type(a: &Tensor, b: &Tensor) -> bool {
+    a.dtype() == b.dtype() && a.shape() == b.shape()
+}
+
+/// An expected NaN constrains nothing: runtimes differ in how they pass one on.
+fn distance(want: Complex64, got: Complex64, dtype: DType) -> f64 {
+    // LiteRT's own kernels turn some infinities into the greatest float.
+    let overflows_alike =
+        dtype == DType::F32 && want.re.is_infinite() && got.re == want.re.signum() * f64::from(f32::MAX);
+    match want - got {
+        _ if want.is_nan() || want == got || overflows_alike => 0.0,
+        gap if gap.is_nan() => f64::INFINITY,
+        gap => gap.re.abs().max(gap.im.abs()),
+    }
+}
+
+/// The error of each element of two tensors of one type.
+pub fn errors(want: &Tensor, got: &Tensor) -> Result<Vec<f64>> {
+    let dtype = want.dtype();
+    if dtype.epsilon().is_none() {
+        let pairs = want.bytes().chunks_exact(dtype.width()).zip(got.bytes().chunks_exact(dtype.width()));
+        return Ok(pairs.map(|(want, got)| if want == got { 0.0 } else { f64::INFINITY }).collect());
+    }
+    let (want, got) = (to_complexes(want)?, to_complexes(got)?);
+    let magnitudes = want.iter().filter(|value| value.is_finite()).map(|value| value.re.abs().max(value.im.abs()));
+    let scale = magnitudes.fold(f32::MIN_POSITIVE.into(), f64::max);
+    Ok(want.iter().zip(&got).map(|(&want, &got)| distance(want, got, dtype) / scale).collect())
+}
+
+impl Difference {
+    pub fn largest(errors: impl IntoIterator<Item = f64>) -> Self {
+        let keep_larger =
+            |most: Self, (at, error)| if error > most.error { Self { error, at: Some(at) } } else { most };
+        errors.into_iter().enumerate().fold(Self::default(), keep_larger)
+    }
+
+    pub fn between(want: &Tensor, got: &Tensor) -> Result<Self> {
+        Ok(match same_type(want, got) {
+            true if want.bytes() == got.bytes() => Self::default(),
+            true => Self::largest(errors(want, got)?),
+            false => Self { error: f64::INFINITY, at: None },
+        })
+    }
+
+    /// Both values, in words.
+    pub fn describe(&self, want: &Tensor, got: &Tensor) -> String {
+        let Some(at) = self.at else { return format!("TensorFlow's graph gives {want}, the file gives {got}") };
+        let place: Vec<usize> =
+            View::of(want.shape()).axes.iter().map(|&(size, stride)| at / stride as usize % size).collect();
+        format!(
+            "at {place:?} TensorFlow's graph gives {}, the file gives {}",
+            want.element_text(at),
+            got.element_text(at)
+        )
+    }
+}
+
+/// The share of a tensor's elements that are finite. An empty one has nothing wrong with it.
+pub fn finite_share(tensor: &Tensor) -> f64 {
+    match tensor.dtype().epsilon().and_then(|_| to_complexes(tensor).ok()) {
+        Some(values) if !values.is_empty() => {
+            values.iter().filter(|value| value.is_finite()).count() as f64 / values.len() as f64
+        }
+        _ => 1.0,
+    }
+}

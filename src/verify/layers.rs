@@ -1,0 +1,89 @@
+//! Compares the two sides tensor by tensor, pairing them by name.
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::compare::{Difference, same_type};
+use super::evaluate::Evaluator;
+use super::pairing::Pair;
+use crate::ir::Name;
+use crate::runtime::Engine;
+use crate::tensor::Tensor;
+
+/// A tensor that both sides compute.
+#[derive(Clone, Debug)]
+pub struct Layer {
+    pub tensor: Name,
+    /// The TensorFlow op that computes it.
+    pub op: Name,
+    /// The operator that computes it in the file.
+    pub operator: &'static str,
+    pub error: f64,
+    /// Both values where they differ most.
+    pub values: String,
+}
+
+/// TensorFlow's converter joins the names of fused nodes with semicolons.
+fn last_fused(name: &str) -> &str {
+    name.split(';').next().unwrap_or(name)
+}
+
+/// In the order of the file's operators, as far as both sides get.
+pub fn compare(
+    pair: &Pair,
+    evaluator: &mut Evaluator,
+    engine: &mut dyn Engine,
+    inputs: &[Tensor],
+) -> Result<Vec<Layer>> {
+    let graph = &pair.graph;
+    let name_of = |value| {
+        graph.outputs.iter().position(|&output| output == value).map_or_else(
+            || graph.name(value).map(|name| Name::from(last_fused(name))),
+            |at| {
+                pair.source
+                    .graph
+                    .outputs
+                    .get(at)
+                    .map(|edge| pair.source.graph.nodes[edge.node].tensor_name(edge.output))
+            },
+        )
+    };
+    let wanted: FxHashSet<Name> =
+        graph.nodes().iter().flat_map(|node| &node.outputs).filter_map(|&value| name_of(value)).collect();
+    // Nodes from inlined functions may share a name.
+    let mut expected: FxHashMap<Name, Vec<(Name, Tensor)>> = FxHashMap::default();
+    evaluator.call(
+        &pair.source.graph,
+        inputs,
+        Some(&mut |node, output, tensor| {
+            if let Some(name) = wanted.get(&node.tensor_name(output)) {
+                expected.entry(name.clone()).or_default().push((node.op.clone(), tensor.clone()));
+            }
+        }),
+    )?;
+    let mut layers = Vec::new();
+    // A file that fails part of the way still shows its layers up to there.
+    let _ = engine.call(
+        graph,
+        inputs,
+        Some(&mut |node, value, got| {
+            let Some((tensor, candidates)) = name_of(value).and_then(|name| expected.get_key_value(&name)) else {
+                return;
+            };
+            let comparable = candidates.iter().filter(|(_, want)| same_type(want, got));
+            let measured = comparable.filter_map(|(op, want)| Some((op, want, Difference::between(want, got).ok()?)));
+            if let Some((op, want, difference)) = measured.min_by(|a, b| a.2.error.total_cmp(&b.2.error)) {
+                let values =
+                    if difference.at.is_some() { difference.describe(want, got) } else { "both sides agree".into() };
+                layers.push(Layer {
+                    tensor: tensor.clone(),
+                    op: op.clone(),
+                    operator: node.op.name(),
+                    error: difference.error,
+                    values,
+                });
+            }
+        }),
+    );
+    Ok(layers)
+}

@@ -1,0 +1,195 @@
+//! Holds a `.tflite` file against the TensorFlow model that it claims to be, by running both.
+
+mod compare;
+mod evaluate;
+mod hints;
+mod inputs;
+mod layers;
+mod pairing;
+mod trial;
+
+use anyhow::Result;
+use compare::Difference;
+pub use evaluate::Evaluator;
+use inputs::{InputMaker, STYLE_COUNT};
+pub use layers::Layer;
+use pairing::Pair;
+pub use pairing::bind_data;
+use trial::{Agreement, Mismatch, Sides, Trial};
+
+use crate::import::Source;
+use crate::ir::{Graph, Model, Type};
+use crate::runtime::Device;
+use crate::tensor::{NamedTensors, Tensor};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub devices: Vec<Device>,
+    /// Real inputs, for each signature that they name the inputs of.
+    pub data: Option<NamedTensors>,
+    pub tolerance: Option<f64>,
+    /// Whether to compare layer by layer even where the outputs agree.
+    pub layers: bool,
+}
+
+/// One signature on one device.
+#[derive(Clone, Debug)]
+pub struct Check {
+    pub signature: String,
+    pub device: String,
+    pub verdict: Verdict,
+    pub notes: Vec<String>,
+    pub layers: Vec<Layer>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    Verified { largest_error: f64 },
+    NotVerified { reason: String },
+    Differs { message: String, first: Option<Layer> },
+}
+
+pub fn verify(source: &Source, model: &Model, options: &Options) -> Result<Vec<Check>> {
+    let differs = |message| Check::new(Verdict::Differs { message, first: None });
+    let pairs = match pairing::pair(source, model) {
+        Ok(pairs) => pairs,
+        Err(message) => return Ok(vec![differs(message)]),
+    };
+    let is_named = |pair: &Pair| {
+        options
+            .data
+            .as_ref()
+            .is_some_and(|data| pair.source.inputs.iter().all(|port| data.iter().any(|array| array.0 == port.name)))
+    };
+    let data_fits_none = !pairs.iter().any(is_named);
+    let mut checks = Vec::new();
+    for device in &options.devices {
+        let mut engine = device.engine()?;
+        for pair in &pairs {
+            let mut sides = Sides { source, engine: &mut *engine, tolerance: options.tolerance };
+            let data = options.data.as_ref().filter(|_| data_fits_none || is_named(pair));
+            let check = match (pair.input_types(), data) {
+                (Err(message), _) => differs(message),
+                (Ok(types), Some(data)) => {
+                    check_on(&mut sides, pair, &bind_data(data, &pair.source.inputs, &types)?, options)?
+                }
+                (Ok(types), None) => check_on_made_inputs(&mut sides, pair, &types, options)?,
+            };
+            checks.push(Check { signature: pair.source.key.clone(), device: engine.describe(), ..check });
+        }
+    }
+    Ok(checks)
+}
+
+impl Check {
+    fn new(verdict: Verdict) -> Self {
+        Self { signature: String::new(), device: String::new(), verdict, notes: Vec::new(), layers: Vec::new() }
+    }
+
+    fn of_mismatch(sides: &mut Sides, pair: &Pair, inputs: &[Tensor], mismatch: Mismatch) -> Result<Self> {
+        let layers = layers::compare(pair, &mut Evaluator::new(sides.source), sides.engine, inputs)?;
+        let first = layers.iter().find(|layer| layer.error > mismatch.tolerance).cloned();
+        Ok(Self { layers, ..Self::new(Verdict::Differs { message: mismatch.message, first }) })
+    }
+
+    fn of_agreement(
+        sides: &mut Sides,
+        pair: &Pair,
+        inputs: &[Tensor],
+        agreement: &Agreement,
+        options: &Options,
+    ) -> Result<Self> {
+        let mut check = Self::new(Verdict::Verified { largest_error: agreement.largest_error });
+        for (port, _) in pair.source.outputs.iter().zip(&agreement.answers).filter(|(_, answer)| answer.random) {
+            check.notes.push(format!("`{}` is random, so only its shape and dtype were checked", port.name));
+        }
+        if agreement.ties > 0 {
+            let ties = crate::diagnostic::counted(agreement.ties, "element");
+            check.notes.push(format!("left out: {ties} that rounding alone decides, as in a tie"));
+        }
+        if options.layers {
+            check.layers = layers::compare(pair, &mut Evaluator::new(sides.source), sides.engine, inputs)?;
+        }
+        Ok(check)
+    }
+}
+
+/// Whether a call costs so little that several more do not matter. Open sizes are taken as large.
+fn is_small(graph: &Graph) -> bool {
+    const FEW_ELEMENTS: i64 = 1 << 16;
+    let tensors = graph.nodes().iter().flat_map(|node| node.inputs.iter().chain(&node.outputs));
+    let elements =
+        |ty: &Type| ty.shape.iter().fold(16i64, |count, dim| count.saturating_mul(dim.known().unwrap_or(4))) / 16 + 16;
+    tensors.fold(0i64, |total, &value| total.saturating_add(elements(&graph[value]))) < FEW_ELEMENTS
+}
+
+fn noisy_runs(pair: &Pair) -> u64 {
+    if is_small(&pair.graph) { 16 } else { 4 }
+}
+
+fn check_on(sides: &mut Sides, pair: &Pair, inputs: &[Tensor], options: &Options) -> Result<Check> {
+    match sides.run(pair, inputs, noisy_runs(pair))? {
+        Trial::Agrees(agreement) => Check::of_agreement(sides, pair, inputs, &agreement, options),
+        Trial::Differs(mismatch) => Check::of_mismatch(sides, pair, inputs, mismatch),
+        Trial::Useless(why) => {
+            Ok(Check::new(Verdict::NotVerified { reason: format!("the given inputs show nothing: {why}") }))
+        }
+    }
+}
+
+/// Whether `outputs`, from other inputs, differ from the agreed ones by more than the tolerance.
+fn responds<'a>(sides: &Sides, agreed: &Agreement, outputs: impl Iterator<Item = &'a Tensor>) -> bool {
+    agreed.answers.iter().zip(outputs).any(|(answer, other)| {
+        answer.random
+            || Difference::between(&answer.tensor, other).is_ok_and(|gap| gap.error > sides.tolerance_for(answer))
+    })
+}
+
+/// Tries style after style until the sides agree on inputs that the outputs respond to.
+fn check_on_made_inputs(sides: &mut Sides, pair: &Pair, types: &[Type], options: &Options) -> Result<Check> {
+    // Several calls reach more branches and ranges, and find the rarer inputs that a model accepts.
+    const DRAWS_WHEN_SMALL: usize = 4;
+    const AGREEMENTS_WHEN_SMALL: usize = 6;
+    let (small, mut maker) = (is_small(&pair.graph), InputMaker::new(&pair.graph, types));
+    let (draws, enough) = if small { (DRAWS_WHEN_SMALL, AGREEMENTS_WHEN_SMALL) } else { (1, 1) };
+    let mut responded = !hints::outputs_fed_by_inputs(&pair.graph).contains(&true);
+    let (mut agreed, mut agreements, mut first_failure): (Option<(Vec<Tensor>, Agreement)>, _, _) = (None, 0, None);
+    for style in (0..STYLE_COUNT).flat_map(|style| std::iter::repeat_n(style, draws)) {
+        let Ok(inputs) = maker.make(style) else { continue };
+        match (sides.run(pair, &inputs, noisy_runs(pair))?, &mut agreed) {
+            (Trial::Differs(mismatch), _) => return Check::of_mismatch(sides, pair, &inputs, mismatch),
+            (Trial::Useless(why), _) => {
+                first_failure.get_or_insert(why);
+                continue;
+            }
+            (Trial::Agrees(next), Some((_, first))) => {
+                responded |= responds(sides, first, next.answers.iter().map(|answer| &answer.tensor));
+                (first.largest_error, first.ties) =
+                    (first.largest_error.max(next.largest_error), first.ties + next.ties);
+            }
+            (Trial::Agrees(first), None) => {
+                // The faster side alone can show that the outputs follow the inputs.
+                if !small
+                    && !responded
+                    && let Ok(others) = sides.engine.call(&pair.graph, &maker.make(style)?, None)
+                {
+                    responded = responds(sides, &first, others.iter());
+                }
+                agreed = Some((inputs, first));
+            }
+        }
+        agreements += 1;
+        if responded && agreements >= enough {
+            break;
+        }
+    }
+    let reason = match (agreed, first_failure) {
+        (Some((inputs, agreement)), _) if responded => {
+            return Check::of_agreement(sides, pair, &inputs, &agreement, options);
+        }
+        (None, Some(why)) => format!("no usable inputs were found: {why}"),
+        (None, None) => "no inputs of these types can be made".into(),
+        (Some(_), _) => "the outputs were the same for every input that was tried".into(),
+    };
+    Ok(Check::new(Verdict::NotVerified { reason }))
+}
