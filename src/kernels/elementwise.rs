@@ -103,6 +103,10 @@ pub fn unary(op: Unary, x: &Tensor) -> Result<Tensor> {
         (Unary::Not, _) => Ok(Tensor::new(x.shape(), x.values::<bool>()?.iter().map(|value| !value).collect())),
         (Unary::Neg, DType::F32) => map_f32(x, |v| -v),
         (Unary::Square, DType::F32) => map_f32(x, |v| v * v),
+        (Unary::Abs, DType::F32) => map_f32(x, f32::abs),
+        (Unary::Sqrt, DType::F32) => map_f32(x, f32::sqrt),
+        (Unary::Erf, DType::F32) => map_f32(x, fast_math::erf),
+        (Unary::Erfc, DType::F32) => map_f32(x, fast_math::erfc),
         (Unary::Exp, DType::F32) => map_f32(x, fast_math::exp),
         (Unary::Tanh, DType::F32) => map_f32(x, fast_math::tanh),
         (Unary::Sigmoid, DType::F32) => map_f32(x, fast_math::sigmoid),
@@ -223,6 +227,7 @@ pub fn binary(op: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         (Binary::FloorDiv, DType::F32) => zip(a, b, |a: f32, b| (a / b).floor()),
         (Binary::Max, DType::F32) => zip(a, b, |a: f32, b| if a > b || a.is_nan() { a } else { b }),
         (Binary::Min, DType::F32) => zip(a, b, |a: f32, b| if a < b || a.is_nan() { a } else { b }),
+        (Binary::Pow, DType::F32) => zip(a, b, |a: f32, b| binary_float(Binary::Pow, a.into(), b.into()) as f32),
         (Binary::SquaredDifference, DType::F32) => zip(a, b, |a: f32, b| (a - b) * (a - b)),
         (_, dtype) if dtype.is_float() => zip_floats(a, b, &|a, b| binary_float(op, a, b)),
         (_, dtype) if dtype.is_complex() => binary_complex(op, a, b),
@@ -289,6 +294,7 @@ pub fn compare(op: Comparison, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let equality = matches!(op, Comparison::Equal | Comparison::NotEqual);
     match same_dtype(a, b)? {
         DType::Str if equality => zip(a, b, |a: crate::tensor::StringId, b| holds((a == b).then_some(Ordering::Equal))),
+        DType::F32 => zip(a, b, |a: f32, b| holds(a.partial_cmp(&b))),
         DType::U64 => zip(a, b, |a: u64, b| holds(a.partial_cmp(&b))),
         dtype if dtype.is_complex() && equality => both(DType::C128)
             .and_then(|(a, b)| zip(&a, &b, |a: Complex64, b| holds((a == b).then_some(Ordering::Equal)))),

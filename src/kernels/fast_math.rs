@@ -37,6 +37,34 @@ pub fn tanh(x: f32) -> f32 {
     if x.abs() < 0.35 { near_zero } else { elsewhere }
 }
 
+/// `erfc(x) = t * exp(p(t) - x * x)` with `t = 2 / (2 + |x|)`, where `p` is a least-squares fit.
+#[inline(always)]
+pub fn erfc(x: f32) -> f32 {
+    const FIT: [f32; 10] = [
+        0.1457287,
+        -0.029436542,
+        -0.26215076,
+        0.10843847,
+        0.27932382,
+        -0.15763216,
+        -0.37506276,
+        0.1893657,
+        1.3452854,
+        -0.67179406,
+    ];
+    let t = 2.0 / (2.0 + x.abs());
+    let tail = t * exp(polynomial(t - 0.5, FIT) - x * x);
+    if x < 0.0 { 2.0 - tail } else { tail }
+}
+
+#[inline(always)]
+pub fn erf(x: f32) -> f32 {
+    let series = [1.0 / 9360.0, -1.0 / 1320.0, 1.0 / 216.0, -1.0 / 42.0, 0.1, -1.0 / 3.0, 1.0];
+    let near_zero = std::f32::consts::FRAC_2_SQRT_PI * x * polynomial(x * x, series);
+    let elsewhere = (1.0 - erfc(x.abs())).copysign(x);
+    if x.abs() < 0.6 { near_zero } else { elsewhere }
+}
+
 #[cfg(test)]
 mod tests {
     fn worst_relative_error(ours: fn(f32) -> f32, exact: fn(f64) -> f64) -> f64 {
@@ -49,6 +77,8 @@ mod tests {
         assert!(worst_relative_error(super::exp, f64::exp) < 2e-7);
         assert!(worst_relative_error(super::sigmoid, |x| 1.0 / (1.0 + (-x).exp())) < 3e-7);
         assert!(worst_relative_error(super::tanh, f64::tanh) < 5e-7);
+        assert!(worst_relative_error(super::erf, libm::erf) < 3e-7);
+        assert!(worst_relative_error(|x| super::erfc(x / 32.0), |x| libm::erfc(x / 32.0)) < 1e-6);
     }
 
     #[test]

@@ -1,10 +1,11 @@
 //! Routines that combine the elements along axes, always in the same order.
 
 use anyhow::{Result, ensure};
+use rayon::prelude::*;
 
 use super::{
-    Binary, axis_mask, binary, cast, fast_math, fill_rows, from_floats, from_ints, number, split_at_axis, through_f32,
-    transpose, vectorized,
+    Binary, TASK_SIZE, axis_mask, binary, cast, fast_math, fill_rows, from_floats, from_ints, number, split_at_axis,
+    through_f32, transpose, vectorized,
 };
 use crate::tensor::{DType, Element, Tensor, axis_index};
 
@@ -30,6 +31,13 @@ pub fn reduce(op: Reduction, x: &Tensor, axes: &[i64], keep_dims: bool) -> Resul
     let layout = (x.shape()[..first].iter().product(), count(&along), count(&after));
     let x = transpose(x, &(0..first).chain(along).chain(after).collect::<Vec<_>>())?;
     match x.dtype() {
+        DType::F32 if matches!((op, layout), (Reduction::Sum | Reduction::Mean, (_, 1.., 1))) => {
+            let divisor = if op == Reduction::Mean { layout.1 as f64 } else { 1.0 };
+            let (values, mut out) = (x.values::<f32>()?, vec![0f32; layout.0]);
+            let lines = out.par_iter_mut().zip(values.par_chunks_exact(layout.1)).with_min_len(TASK_SIZE / layout.1);
+            lines.for_each(|(slot, line)| *slot = (sum_f32(line) / divisor) as f32);
+            Ok(Tensor::new(shape, out))
+        }
         DType::F32 => from_floats(x.dtype(), &shape, reduce_floats::<f32>(op, &x, layout)?),
         dtype if dtype.is_float() => {
             from_floats(dtype, &shape, reduce_floats::<f64>(op, &cast(&x, DType::F64)?, layout)?)

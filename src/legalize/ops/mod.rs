@@ -6,6 +6,8 @@ mod math;
 mod nn;
 mod search;
 mod signal;
+#[cfg(test)]
+mod tests;
 
 use super::TfOp;
 
