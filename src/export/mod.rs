@@ -1,6 +1,7 @@
 //! Fits a model to the runtimes' limits, and writes it as a `.tflite` file.
 
 mod buffers;
+pub mod fit;
 mod flatbuffer;
 mod outputs;
 
@@ -15,7 +16,7 @@ use crate::ir::{Graph, Model, Usage};
 pub fn prepare(mut model: Model) -> Result<Model> {
     let mut found = Diagnostics::default();
     for signature in &mut model.signatures {
-        signature.graph = outputs::separate(&signature.graph)?;
+        signature.graph = outputs::separate(&fit::fit(&signature.graph)?)?;
         found.absorb(check_limits(&signature.graph));
     }
     found.into_result().map(|()| model)

@@ -114,6 +114,13 @@ impl Dim {
         self.terms().iter().all(|term| term.factor >= 0)
     }
 
+    /// Whether this is a small number, or sizes with small factors, which are taken to fit an int32.
+    pub fn is_like_a_size(&self) -> bool {
+        self.terms()
+            .iter()
+            .all(|term| term.factor.unsigned_abs() <= if term.symbols.is_empty() { 1 << 30 } else { 1 << 12 })
+    }
+
     /// Whether this is provably no less than `other`.
     pub fn is_at_least(&self, other: &Dim) -> bool {
         self.checked_sub(other).is_some_and(|difference| difference.is_never_negative())

@@ -107,6 +107,23 @@ impl Builder {
         if self[x].dtype == to { Ok(x) } else { self.emit(tfl::Cast { from: self[x].dtype, to }, [x]) }
     }
 
+    /// The same bits as another dtype. A narrower one adds a last axis, and a wider one uses it up.
+    pub fn bitcast(&mut self, x: Value, to: DType) -> Result<Value> {
+        let x = self
+            .producer(x)
+            .filter(|node| matches!(node.op, Op::Bitcast(_)))
+            .map(|node| node.inputs[0])
+            .filter(|&source| self[source].dtype == to)
+            .unwrap_or(x);
+        if self[x].dtype == to { Ok(x) } else { self.emit(tfl::Bitcast { to }, [x]) }
+    }
+
+    /// Complex numbers from parts of one shape.
+    pub fn complex(&mut self, real: Value, imaginary: Value) -> Result<Value> {
+        let pairs = self.emit(tfl::Pack { count: 2, axis: self[real].rank() as i32 }, [real, imaginary])?;
+        self.bitcast(pairs, if self[real].dtype == DType::F64 { DType::C128 } else { DType::C64 })
+    }
+
     /// Sizes or axes as int32, which holds all that are valid. A constant that does not fit is refused.
     pub fn as_int32(&mut self, sizes: Value) -> Result<Value> {
         anyhow::ensure!(self[sizes].dtype.is_integer(), "expected integers, found {}", self[sizes].ty);

@@ -104,9 +104,9 @@ builtins! { |op, on|
     /// A file holds no options: the output tensor gives the dtype.
     Bitcast "BITCAST" = 159 (1..=1) options 0 { 0 to: DType = F32 } .dtypes(FIXED_WIDTH) [1 (2, 13)];
     RandomUniform "RANDOM_UNIFORM" = 148 (1..=1) options 114 { 0 seed: i64, 1 seed2: i64 }
-        .effect(Varies).dtypes(&[I32]) [1 (2, 8)];
+        .effect(Varies).data(0) [1 (2, 8)];
     RandomStandardNormal "RANDOM_STANDARD_NORMAL" = 146 (1..=1) options 114 { 0 seed: i64, 1 seed2: i64 }
-        .effect(Varies).dtypes(&[I32]) [1 (2, 8)];
+        .effect(Varies).data(0) [1 (2, 8)];
     /// Takes logits and a count, and gives int64 classes.
     Multinomial "MULTINOMIAL" = 149 (2..=2) options 114 { 0 seed: i64, 1 seed2: i64 } .effect(Varies) [1 (2, 8)];
     Shape "SHAPE" = 77 (1..=1) options 55 { 0 out_type: DType = F32 } .dtypes(DType::ALL) [1 (1, 10)];
@@ -188,7 +188,7 @@ builtins! { |op, on|
     MatrixSetDiag "MATRIX_SET_DIAG" = 115 (2..=2) options 0 {} .class(Moves).data(0b11).dtypes(NUMBERS) [1 (1, 14)];
     /// Takes the data, the update and its starts, which are moved so that it lies inside.
     DynamicUpdateSlice "DYNAMIC_UPDATE_SLICE" = 151 (3..=3) options 0 {}
-        .class(Moves).data(0b11).dtypes(&[F32, I32, I64, I8, Bool]).max_rank(6) [1 (2, 9), 2 (2, 17) if on.is(2, I64)];
+        .class(Moves).data(0b11).dtypes(&[F32, I32, I64, I8, Bool]).max_rank(8) [1 (2, 9), 2 (2, 17) if on.is(2, I64)];
     /// The runtime wants the ids to start at 0 and to skip none.
     SegmentSum "SEGMENT_SUM" = 125 (2..=2) options 0 {} .dtypes(&[F32, I32]) [1 (2, 2)];
     UnsortedSegmentSum "UNSORTED_SEGMENT_SUM" = 155 (3..=3) options 0 {} .dtypes(&[F32, I32]) [1 (2, 10)];
