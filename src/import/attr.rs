@@ -149,3 +149,48 @@ pub fn string_tensor(shape: &[usize], lengths: &[u32], mut text: &[u8]) -> Resul
     let strings: Option<Vec<StringId>> = lengths.iter().map(string).collect();
     Ok(Tensor::new(shape, strings.filter(|_| text.is_empty()).context("its strings do not have their stated lengths")?))
 }
+
+#[cfg(test)]
+mod tests {
+    use half::f16;
+    use num_complex::Complex32;
+
+    use super::*;
+
+    fn tensor(dtype: &str, size: i64, values: &str) -> Result<Tensor> {
+        let text = format!("dtype: {dtype} tensor_shape {{ dim {{ size: {size} }} }} {values}");
+        AttrReader::default().tensor(crate::import::text::parse(text.as_bytes(), "test".as_ref())?)
+    }
+
+    #[test]
+    fn a_list_of_values_fills_its_shape() -> Result<()> {
+        assert_eq!(tensor("DT_INT32", 6, "int_val: [1, 2]")?, Tensor::vector(vec![1, 2, 2, 2, 2, 2]));
+        assert_eq!(tensor("DT_INT32", 1, "int_val: [1, 2]")?, Tensor::vector(vec![1]));
+        assert_eq!(tensor("DT_INT32", 0, "int_val: 1")?, Tensor::vector(Vec::<i32>::new()));
+        assert_eq!(tensor("DT_FLOAT", 2, "")?, Tensor::vector(vec![0f32; 2]));
+        assert_eq!(tensor("DT_QINT8", 2, "int_val: -3")?, Tensor::vector(vec![-3i8; 2]));
+        assert_eq!(tensor("DT_HALF", 1, "half_val: 15360")?, Tensor::vector(vec![f16::ONE]));
+        let pair = Complex32::new(1.0, 2.0);
+        assert_eq!(tensor("DT_COMPLEX64", 2, "scomplex_val: [1, 2]")?, Tensor::vector(vec![pair; 2]));
+        Ok(())
+    }
+
+    #[test]
+    fn content_wins_and_must_fit() -> Result<()> {
+        assert_eq!(tensor("DT_UINT8", 2, r"int_val: 9 tensor_content: '\1\2'")?, Tensor::vector(vec![1u8, 2]));
+        assert!(tensor("DT_UINT8", 3, r"tensor_content: '\1\2'").is_err());
+        let listed = tensor("DT_STRING", 2, "string_val: ['a', 'bc']")?;
+        assert_eq!(tensor("DT_STRING", 2, r"tensor_content: '\1\2abc'")?, listed);
+        assert!(tensor("DT_STRING", 2, r"tensor_content: '\1\7abc'").is_err());
+        Ok(())
+    }
+
+    #[test]
+    fn absurd_tensors_are_refused() {
+        let refusal = |dtype, size| tensor(dtype, size, "float_val: 1").unwrap_err().to_string();
+        assert!(refusal("DT_FLOAT", 1 << 30).contains("limit of 1 GiB"));
+        assert!(refusal("DT_FLOAT", 1 << 62).contains("limit"));
+        assert!(refusal("DT_FLOAT", -1).contains("negative"));
+        assert!(refusal("DT_VARIANT", 1).contains("DT_VARIANT"));
+    }
+}

@@ -129,6 +129,7 @@ messages! {
         3 saver_def: Option<SaverDef> = (message, optional),
         4 collection_def: Vec<CollectionEntry> = (message, repeated),
         5 signature_def: Vec<SignatureEntry> = (message, repeated),
+        7 object_graph_def: Bytes as SavedObjectGraph = (bytes = "bytes"),
     }
     MetaInfoDef {
         2 stripped_op_list: Bytes as OpList = (bytes = "bytes"),
@@ -163,6 +164,16 @@ messages! {
         1 name: String = (string),
         2 dtype: i32 as DataType = (int32),
         3 tensor_shape: Option<TensorShapeProto> = (message, optional),
+    }
+    SavedObjectGraph {
+        2 concrete_functions: Vec<ConcreteFunctionEntry> = (message, repeated),
+    }
+    ConcreteFunctionEntry {
+        1 key: String = (string),
+        2 value: Option<SavedConcreteFunction> = (message, optional),
+    }
+    SavedConcreteFunction {
+        2 bound_inputs: Vec<i32> = (int32, repeated),
     }
 
     GraphDef {
@@ -287,6 +298,16 @@ messages! {
     Extent {
         1 start: i64 = (int64),
         2 length: Option<i64> = (int64, optional),
+    }
+    TrackableObjectGraph {
+        1 nodes: Vec<TrackableObject> = (message, repeated),
+    }
+    TrackableObject {
+        2 attributes: Vec<SerializedTensor> = (message, repeated),
+    }
+    SerializedTensor {
+        1 name: String = (string),
+        3 checkpoint_key: String = (string),
     }
 
     /// Enough of an ONNX model to recognize one.

@@ -12,8 +12,8 @@ use super::attr::{AttrReader, plain_dtype};
 use super::checkpoint::Checkpoint;
 use super::effects::{is_assignment, is_variable, writes};
 use super::flatten::{Flattener, Step, origin};
-use super::model::Model;
-use super::proto::NodeDef;
+use super::model::{Model, Reference};
+use super::proto::{NodeDef, SavedObjectGraph, TrackableObjectGraph, decode};
 use super::storage::Storage;
 use super::{Catalog, Edge};
 use crate::diagnostic::Diagnostic;
@@ -73,25 +73,27 @@ impl<'m> Variables<'m> {
         if variables.is_empty() {
             return Ok(Vec::new());
         }
+        let ids: Vec<_> = variables.iter().map(|step| VariableId::of(step.node)).collect::<Result<_>>()?;
         let traced = self.traced.take().map_or_else(|| self.trace(), Ok)?;
-        let (checkpoint, starts) = &*self.traced.insert(traced);
+        let (checkpoint, starts) = self.traced.insert(traced);
+        if let Some(checkpoint) = checkpoint.as_ref().filter(|_| !ids.iter().all(|id| starts.contains_key(id))) {
+            for (variable, key) in captured_keys(self.model, checkpoint)? {
+                let start = Start::Restored { key: key.into(), slice: String::new() };
+                starts.entry(VariableId::of(variable)?).or_insert(start);
+            }
+        }
         let (known, by_name) = (&self.values, restore_op(self.model).is_none());
-        let value = |step: &&Step| {
-            let read = || {
-                let id = VariableId::of(step.node)?;
-                let value = match known.get(&id) {
-                    Some(value) => value.clone(),
-                    None => load(&id, starts.get(&id), checkpoint.as_ref(), by_name)?,
-                };
-                check_type(step.node, &value)?;
-                Ok((id, value))
-            };
-            read().map_err(|error| Diagnostic::from_error("bad-checkpoint", error).at_node(&step.name))
+        let value = |(step, id): (&&Step, &VariableId)| {
+            let value =
+                known.get(id).cloned().map_or_else(|| load(id, starts.get(id), checkpoint.as_ref(), by_name), Ok);
+            let checked = value.and_then(|value| check_type(step.node, &value).map(|()| value));
+            checked.map_err(|error| Diagnostic::from_error("bad-checkpoint", error).at_node(&step.name))
         };
         // Collected whole, so that the error reported does not depend on the threads.
-        let loaded: Vec<_> = variables.par_iter().map(value).collect();
-        let keep = |(id, value)| self.values.entry(id).or_insert(value).clone();
-        Ok(loaded.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().map(keep).collect())
+        let loaded: Vec<_> = variables.par_iter().zip(&ids).map(value).collect();
+        let values: Vec<Tensor> = loaded.into_iter().collect::<Result<_, _>>()?;
+        self.values.extend(ids.into_iter().zip(values.iter().cloned()));
+        Ok(values)
     }
 
     fn trace(&self) -> Result<(Option<Checkpoint<'m>>, Starts)> {
@@ -153,6 +155,33 @@ impl<'m> Variables<'m> {
         }
         Ok(starts)
     }
+}
+
+/// The checkpoint keys of the variables that top-level calls capture, by way of TensorFlow 2's object graph.
+/// This finds the weights of a Keras 3 model written by `tf.saved_model.save`, whose restore op fills only copies.
+fn captured_keys<'m>(model: &'m Model, checkpoint: &Checkpoint) -> Result<Vec<(&'m NodeDef, String)>> {
+    const OBJECTS_KEY: &[u8] = b"_CHECKPOINTABLE_OBJECT_GRAPH";
+    let saved: SavedObjectGraph = decode(&model.meta.object_graph_def)?;
+    let captures: FxHashMap<_, _> = saved.concrete_functions.into_iter().map(|f| (f.key, f.value)).collect();
+    if captures.is_empty() || !checkpoint.has(OBJECTS_KEY) {
+        return Ok(Vec::new());
+    }
+    let encoded = checkpoint.tensor(OBJECTS_KEY, "")?.values::<StringId>()?.first().copied().unwrap_or_default();
+    let objects: TrackableObjectGraph = decode(&Bytes::from_owner(encoded.text()))?;
+    let keyed = |(input, &object): (&String, &i32)| {
+        let variable = model.nodes.get(Reference::parse(input).node).filter(|node| is_variable(node))?;
+        let mut attributes = objects.nodes.get(usize::try_from(object).ok()?)?.attributes.iter();
+        Some((variable, attributes.find(|saved| saved.name == "VARIABLE_VALUE")?.checkpoint_key.clone()))
+    };
+    let mut keys = Vec::new();
+    for call in model.nodes.values().filter(|node| node.op == "StatefulPartitionedCall") {
+        if let Some(Some(function)) = captures.get(&call.attribute("f")?.func.unwrap_or_default().name) {
+            // Captured objects are the last arguments.
+            let arguments = call.input.iter().rev().filter(|input| !Reference::parse(input).is_control);
+            keys.extend(arguments.zip(function.bound_inputs.iter().rev()).filter_map(keyed));
+        }
+    }
+    Ok(keys)
 }
 
 fn restore_op(model: &Model) -> Option<&str> {

@@ -61,7 +61,7 @@ fn region(extents: &[(i64, Option<i64>)], shape: &[usize]) -> Option<Region> {
 }
 
 /// Appends a number so that keys sort by it: big-endian, under a prefix with one bit for each byte.
-pub(super) fn push_ordered(key: &mut Vec<u8>, value: i64) {
+fn push_ordered(key: &mut Vec<u8>, value: i64) {
     let bits = 64 - (value ^ value >> 63).leading_zeros() as usize;
     let length = bits / 7 + 1;
     let coded = i128::from(value) ^ ((1 << length) - 1) << (7 * length);
