@@ -1,6 +1,7 @@
 //! The tokens of protobuf's text format.
 
-use std::hint::select_unpredictable;
+/// How many bytes of a string are decoded at once.
+const WINDOW: usize = 256;
 
 /// What is wrong, and at which byte.
 #[derive(Debug)]
@@ -16,16 +17,29 @@ pub struct Scanner<'a> {
     pub at: usize,
 }
 
-/// What each one-letter escape stands for, and zero for other letters.
-const ESCAPES: [u8; 256] = {
-    let (letters, meanings, mut table) = (b"abfnrtv\\'\"?", b"\x07\x08\x0c\n\r\t\x0b\\'\"?", [0; 256]);
-    let mut at = 0;
-    while at < letters.len() {
-        table[letters[at] as usize] = meanings[at];
-        at += 1;
+/// The letters of one-letter escapes, and what they stand for.
+const ESCAPES: (&[u8], &[u8]) = (b"abfnrtv\\'\"?", b"\x07\x08\x0c\n\r\t\x0b\\'\"?");
+
+/// For each position, the byte that a character starting there would stand for, and its width. The width is zero
+/// at the end of the string and at a rare escape. In weights plain bytes and escapes alternate at random, which
+/// defeats branch prediction; this has no branches, and compiles to vector instructions.
+fn decode_everywhere(text: &[u8; WINDOW + 3], quote: u8) -> ([u8; WINDOW], [u8; WINDOW]) {
+    let mask = |condition: bool| u8::from(condition).wrapping_neg();
+    let (mut values, mut widths) = ([0; WINDOW], [0; WINDOW]);
+    for at in 0..WINDOW {
+        let (first, letter) = (text[at], text[at + 1]);
+        let [high, middle, low] = [letter ^ b'0', text[at + 2] ^ b'0', text[at + 3] ^ b'0'];
+        let escaped = mask(first == b'\\');
+        let plain = !(escaped | mask(first == quote) | mask(first == b'\n'));
+        let octal = escaped & mask(high & !3 | (middle | low) & !7 == 0);
+        let control = mask(letter == b'n') & b'\n' | mask(letter == b'r') & b'\r' | mask(letter == b't') & b'\t';
+        let symbol = (mask(letter == b'\\') | mask(letter == b'"') | mask(letter == b'\'')) & letter;
+        let short = escaped & (control | symbol);
+        values[at] = plain & first | short | octal & (high << 6 | middle << 3 | low);
+        widths[at] = plain & 1 | mask(short != 0) & 2 | octal & 4;
     }
-    table
-};
+    (values, widths)
+}
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a [u8]) -> Self {
@@ -100,14 +114,16 @@ impl<'a> Scanner<'a> {
             let (opening, quote) = (self.at, self.text[self.at]);
             self.at += 1;
             loop {
-                self.common_characters(quote, out);
                 let byte = self.text.get(self.at).copied();
                 self.at += 1;
                 match byte {
                     None | Some(b'\n') => {
                         return Err(SyntaxError { at: opening, message: "this string never ends".into() });
                     }
-                    Some(b'\\') => self.escape(out)?,
+                    Some(b'\\') => {
+                        self.escape(out)?;
+                        self.printed_bytes(quote, out);
+                    }
                     Some(byte) if byte == quote => break,
                     Some(byte) => out.push(byte),
                 }
@@ -116,29 +132,19 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    /// Reads plain bytes and the escapes that TensorFlow prints. In weights these alternate at random, so the
-    /// loop selects among them and does not branch.
-    fn common_characters(&mut self, quote: u8, out: &mut Vec<u8>) {
-        let (mut at, mut buffer) = (self.at, [0; 256]);
-        loop {
-            let mut filled = 0;
-            while filled < buffer.len() {
-                let Some(&[first, second, third, fourth]) = self.text.get(at..at + 4) else { break };
-                let escaped = first == b'\\';
-                let octal = escaped & (second & 0xfc == b'0');
-                let letter = ESCAPES[usize::from(second)];
-                let whole_escape = select_unpredictable(octal, ((third ^ b'0') | (fourth ^ b'0')) < 8, letter != 0);
-                if !select_unpredictable(escaped, whole_escape, (first != quote) & (first != b'\n')) {
-                    break;
-                }
-                let unescaped = select_unpredictable(octal, second << 6 | (third & 7) << 3 | fourth & 7, letter);
-                buffer[filled] = select_unpredictable(escaped, unescaped, first);
-                filled += 1;
-                at += select_unpredictable(escaped, select_unpredictable(second & 0xfc == b'0', 4, 2), 1);
+    /// Reads on for as long as there are plain bytes and the escapes that TensorFlow prints.
+    fn printed_bytes(&mut self, quote: u8, out: &mut Vec<u8>) {
+        while let Some(window) = self.text[self.at..].first_chunk() {
+            let (values, widths) = decode_everywhere(window, quote);
+            let (mut at, mut picked, mut count) = (0, [0; WINDOW], 0);
+            while at < WINDOW && widths[at] != 0 {
+                picked[count % WINDOW] = values[at];
+                count += 1;
+                at += usize::from(widths[at]);
             }
-            out.extend_from_slice(&buffer[..filled]);
-            if filled < buffer.len() {
-                self.at = at;
+            out.extend_from_slice(&picked[..count]);
+            self.at += at;
+            if at < WINDOW {
                 return;
             }
         }
@@ -155,7 +161,7 @@ impl<'a> Scanner<'a> {
             b'0'..=b'7' => push_byte(self.digits(8, 1, 3)),
             b'x' | b'X' => push_byte(self.digits(16, 1, 2)),
             b'u' | b'U' => self.code_point(letter).map(|c| out.extend(c.encode_utf8(&mut [0; 4]).as_bytes())),
-            _ => push_byte(Some(ESCAPES[usize::from(letter)].into()).filter(|&meaning| meaning != 0)),
+            _ => push_byte(ESCAPES.0.iter().position(|&known| known == letter).map(|at| ESCAPES.1[at].into())),
         };
         done.ok_or(SyntaxError { at: backslash, message: "this escape is not valid".into() })
     }

@@ -41,9 +41,12 @@ fn numbers_bools_and_types() {
 
 #[test]
 fn escapes() {
-    let value: AttrValue = read(r#"s: "\a\b\f\n\r\t\v\\\'\"\?'" '"\0\18\3771\x7\x414\u00e9\U0001F600\ud83d\ude00é'"#);
+    let text = r#"s: "\a\b\f\n\r\t\v\\\'\"\?'" '"\0\18\3771\x7\x414\u00e9\U0001F600\ud83d\ude00é'"#;
     let expected = [b"\x07\x08\x0c\n\r\t\x0b\\'\"?'\"\0\x018\xff1\x07A4", "é😀😀é".as_bytes()].concat();
-    assert_eq!(value.s.unwrap(), expected);
+    // Only a string with enough text after it is read a window at a time.
+    for padding in [0, 1000] {
+        assert_eq!(read::<AttrValue>(&format!("{text}{:padding$}", "")).s.unwrap(), expected);
+    }
 }
 
 #[test]
