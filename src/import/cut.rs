@@ -1,6 +1,6 @@
 //! The steps that lie between an entry point's inputs and outputs.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::effects::{Write, is_variable, writes};
@@ -67,7 +67,7 @@ impl<'m> Cut<'m> {
         let moved = |edge: &Edge, places: &[Option<usize>]| match (fed.get(edge), places[edge.node]) {
             (Some(&node), _) => Ok(Edge { node, output: 0 }),
             (None, Some(node)) => Ok(Edge { node, output: edge.output }),
-            (None, None) => Err(Diagnostic::new("bad-graph", format!("a placeholder has no output {}", edge.output))),
+            (None, None) => Err(anyhow!("a placeholder has no output {}", edge.output)),
         };
         for (at, mut step) in steps.into_iter().enumerate().filter(|(at, _)| needed[*at]) {
             if step.has_unknown_outputs {
@@ -76,12 +76,12 @@ impl<'m> Cut<'m> {
                 bail!(error.help("export a SavedModel, which describes its ops, or cut this node off with --outputs"));
             }
             for edge in &mut step.inputs {
-                *edge = moved(edge, &places).map_err(|error| error.at_node(&step.name))?;
+                *edge = moved(edge, &places).with_context(|| format!("in the inputs of `{}`", step.name))?;
             }
             places[at] = Some(kept.len());
             kept.push(step);
         }
-        let outputs = outputs.iter().map(|edge| moved(edge, &places)).collect::<Result<_, _>>()?;
+        let outputs = outputs.iter().map(|edge| moved(edge, &places)).collect::<Result<_>>()?;
         Ok(Self { inputs: inputs.into_iter().map(|(end, edge)| (end, edge.output)).collect(), steps: kept, outputs })
     }
 
@@ -127,7 +127,7 @@ fn locate<'m>(model: &'m Model, catalog: &'m dyn Catalog, request: &'m Request) 
     let edge = |((end, is_input), edge): ((&End, bool), Option<Edge>)| {
         edge.map_or_else(|| inside_call(model, &steps, &end.port.tensor_name, is_input), Ok)
     };
-    let mut edges: Vec<Edge> = roles.zip(edges).map(edge).collect::<Result<_, _>>()?;
+    let mut edges: Vec<Edge> = roles.zip(edges).map(edge).collect::<Result<_>>()?;
     let outputs = edges.split_off(request.inputs.len());
     let mut names = FxHashSet::default();
     if let Some(end) = request.outputs.iter().find(|end| !names.insert(&end.port.name)) {
@@ -137,7 +137,7 @@ fn locate<'m>(model: &'m Model, catalog: &'m dyn Catalog, request: &'m Request) 
 }
 
 /// Finds a tensor by the name that it has once calls are inlined.
-fn inside_call(model: &Model, steps: &[Step], tensor: &str, is_input: bool) -> Result<Edge, Diagnostic> {
+fn inside_call(model: &Model, steps: &[Step], tensor: &str, is_input: bool) -> Result<Edge> {
     let Reference { node: name, index: output, .. } = Reference::parse(tensor);
     let code = if is_input { "unknown-input" } else { "unknown-output" };
     match (0..steps.len()).filter(|&at| &*steps[at].name == name).collect::<Vec<_>>()[..] {
@@ -147,11 +147,13 @@ fn inside_call(model: &Model, steps: &[Step], tensor: &str, is_input: bool) -> R
                 model.nodes.keys().chain(steps.iter().map(|s| &s.name)).map(|n| &**n).collect();
             let error = Diagnostic::new(code, format!("the graph has no node `{name}`"));
             let flag = if is_input { "--inputs" } else { "--outputs" };
-            Err(suggesting(error, name, names).help(format!("check the name, or leave out {flag} to have them found")))
+            bail!(
+                suggesting(error, name, names).help(format!("check the name, or leave out {flag} to have them found"))
+            )
         }
         ref several => {
             let message = format!("{} nodes in the model's functions are named `{name}`", several.len());
-            Err(Diagnostic::new(code, message).help("cut at a node whose name is unique"))
+            bail!(Diagnostic::new(code, message).help("cut at a node whose name is unique"))
         }
     }
 }

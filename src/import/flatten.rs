@@ -80,10 +80,10 @@ impl<'m> Scope<'m> {
         if self.prefix.is_empty() { name.clone() } else { [&self.prefix, &**name].concat().into() }
     }
 
-    fn position(&self, name: &str) -> Result<usize, Diagnostic> {
+    fn position(&self, name: &str) -> Result<usize> {
         self.nodes.get_index_of(name).ok_or_else(|| {
             let error = Diagnostic::new("missing-node", format!("the graph has no node `{name}`"));
-            suggesting(error, name, self.nodes.keys().map(|name| &**name))
+            suggesting(error, name, self.nodes.keys().map(|name| &**name)).into()
         })
     }
 }
@@ -166,7 +166,7 @@ impl<'m> Inliner<'m> {
             let reference = Reference::parse(input);
             // The edge that closes a loop is cut. The loop's body still runs, afterwards.
             if node.op.ends_with("NextIteration") {
-                roots.push(scope.position(reference.node).map_err(|error| at_node(error.into(), scope))?);
+                roots.push(scope.position(reference.node).map_err(|error| at_node(error, scope))?);
                 *pending = rest;
                 continue;
             }

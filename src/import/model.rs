@@ -56,12 +56,12 @@ impl<'a> Reference<'a> {
     }
 }
 
-fn by_name(listed: Vec<NodeDef>) -> Result<Nodes, Diagnostic> {
+fn by_name(listed: Vec<NodeDef>) -> Result<Nodes> {
     let mut nodes = Nodes::with_capacity_and_hasher(listed.len(), FxBuildHasher);
     for node in listed {
         if let Some(earlier) = nodes.insert(node.name.as_str().into(), node) {
             let error = Diagnostic::new("duplicate-node", format!("two nodes are named `{}`", earlier.name));
-            return Err(error.at_node(&earlier.name).help("rename one of them"));
+            bail!(error.at_node(&earlier.name).help("rename one of them"));
         }
     }
     Ok(nodes)

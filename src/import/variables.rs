@@ -87,11 +87,11 @@ impl<'m> Variables<'m> {
             let value =
                 known.get(id).cloned().map_or_else(|| load(id, starts.get(id), checkpoint.as_ref(), by_name), Ok);
             let checked = value.and_then(|value| check_type(step.node, &value).map(|()| value));
-            checked.map_err(|error| Diagnostic::from_error("bad-checkpoint", error).at_node(&step.name))
+            checked.map_err(|error| Diagnostic::from_error("bad-checkpoint", error).at_node(&step.name).into())
         };
         // Collected whole, so that the error reported does not depend on the threads.
-        let loaded: Vec<_> = variables.par_iter().zip(&ids).map(value).collect();
-        let values: Vec<Tensor> = loaded.into_iter().collect::<Result<_, _>>()?;
+        let loaded: Vec<Result<Tensor>> = variables.par_iter().zip(&ids).map(value).collect();
+        let values: Vec<Tensor> = loaded.into_iter().collect::<Result<_>>()?;
         self.values.extend(ids.into_iter().zip(values.iter().cloned()));
         Ok(values)
     }
