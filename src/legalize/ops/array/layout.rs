@@ -172,15 +172,17 @@ pub fn ops() -> Vec<TfOp> {
         ),
         TfOp::plain(
             "ReverseV2",
-            |[x, axes]| kernels::reverse(x, &axes.to_ints()?),
+            |[x, axes]| {
+                let named = kernels::axis_mask(&axes.to_ints()?, x.rank())?.into_iter().filter(|&named| named);
+                ensure!(named.count() == axes.len(), "{axes:?} names an axis twice");
+                kernels::reverse(x, &axes.to_ints()?)
+            },
             |b, [x, axes]| match b[axes].ints() {
-                None if b[axes].sizes() == [1] => {
-                    b.as_int32(axes).and_then(|axes| b.emit(tfl::ReverseV2 {}, [x, axes]))
-                }
-                _ => {
-                    let axes = b.required_constant(axes, "list of axes")?.to_ints()?;
-                    lower_reverse(b, x, &kernels::axis_mask(&axes, b[x].rank())?)
-                }
+                Some(axes) => lower_reverse(b, x, &kernels::axis_mask(&axes, b[x].rank())?),
+                None => (0..b[axes].elements()?.len() as i64).try_fold(x, |x, at| {
+                    let axis = b.as_int32(axes).and_then(|axes| b.narrow(axes, 0, at, 1))?;
+                    b.emit(tfl::ReverseV2 {}, [x, axis])
+                }),
             },
         ),
         TfOp::with(

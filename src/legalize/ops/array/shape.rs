@@ -34,15 +34,6 @@ fn size_vector(b: &mut Builder, sizes: Value) -> Result<Value> {
     b.expand_to_rank(sizes, 1)
 }
 
-fn filled_like(name: &'static str, number: f64) -> TfOp {
-    TfOp::with(
-        name,
-        move |_| Ok(number),
-        |&number, [x]| kernels::broadcast_to(&kernels::number(x.dtype(), number)?, x.shape()),
-        |&number, b, [x]| b.full_like(x, number),
-    )
-}
-
 fn lower_fill(b: &mut Builder, [shape, value]: [Value; 2]) -> Result<Value> {
     let shape = size_vector(b, shape)?;
     let value = if b[value].rank() == 0 { value } else { b.reshape(value, &[])? };
@@ -181,8 +172,19 @@ pub fn ops() -> Vec<TfOp> {
             |[shape, value]| kernels::broadcast_to(&value.reshaped(&[])?, &shape.to_shape()?),
             lower_fill,
         ),
-        filled_like("ZerosLike", 0.0),
-        filled_like("OnesLike", 1.0),
+        TfOp::plain(
+            "ZerosLike",
+            |[x]| Tensor::zeros(x.dtype(), x.shape()),
+            |b, [x]| {
+                let operands = [b.shape_of(x)?, b.constant(Tensor::zeros(b[x].dtype, &[])?)];
+                lower_fill(b, operands)
+            },
+        ),
+        TfOp::plain(
+            "OnesLike",
+            |[x]| kernels::broadcast_to(&kernels::number(x.dtype(), 1.0)?, x.shape()),
+            |b, [x]| b.full_like(x, 1.0),
+        ),
         // Zeros serve as well where the contents are left undefined.
         TfOp::with(
             "Empty",

@@ -41,7 +41,8 @@ fn contiguous(step: SliceStep, size: &Dim, [begin, end, strides]: &[Elements; 3]
             let from = if from_edge { None } else { Some(known(&begin[entry])?) };
             let to = if to_edge { None } else { Some(known(&end[entry])?) };
             match (known(&strides[entry])?, size.known(), from, to) {
-                (1, Some(size), ..) => kernels::slice_range(size, from, to, 1).ok(),
+                // LiteRT cannot hand over an empty result of SLICE.
+                (1, Some(size), ..) => kernels::slice_range(size, from, to, 1).ok().filter(|&(_, count)| count > 0),
                 (1, None, None | Some(0), None) => Some((0, -1)),
                 _ => None,
             }

@@ -177,10 +177,10 @@ pub fn ops() -> Vec<TfOp> {
                 kernels::from_floats(
                     x.dtype(),
                     x.shape(),
-                    scan.run(x.to_floats()?, inputs, f32::MIN.into(), log_add_exp)?,
+                    scan.run(x.to_floats()?, inputs, f64::NEG_INFINITY, log_add_exp)?,
                 )
             },
-            |scan, b, inputs| scan.by_doubling(b, inputs, f32::MIN.into(), log_add_exp_formula),
+            |scan, b, inputs| scan.by_doubling(b, inputs, f64::NEG_INFINITY, log_add_exp_formula),
         ),
     ]
 }

@@ -8,10 +8,15 @@ use crate::legalize::TfOp;
 /// Past this, adding 1 to a float32 or to its square changes nothing.
 const HUGE: f64 = 1e8;
 
-/// `log(1 + x)` for `x` from -1/2 to 1. What the sum with 1 rounds away is added back.
+/// `log((1 + x) / (1 - x))` for `x` within 1/3 of zero, interpolated at Chebyshev's nodes.
+/// LOG cannot serve here: XNNPACK's is off by 1e-7 near 1, however small the result.
+fn log_ratio(x: Term) -> Term {
+    x * x.square().polynomial(&[0.342036194, 0.395931857, 0.666758487, 1.99999968])
+}
+
+/// `log(1 + x)` for `x` from -1/2 to 1.
 pub fn log1p_near_zero(x: Term) -> Term {
-    let sum = x + 1.0;
-    sum.log() + (x - (sum - 1.0))
+    log_ratio(x / (x + 2.0))
 }
 
 fn log1p(x: Term) -> Term {
@@ -38,7 +43,7 @@ fn acosh(x: Term) -> Term {
 }
 
 fn atanh(x: Term) -> Term {
-    (log1p(x) - log1p(-x)) * 0.5
+    ((x + 1.0).log() - (1.0 - x).log()).unless(x.abs().less(1.0 / 3.0), log_ratio(x)) * 0.5
 }
 
 /// ATAN2 does not broadcast.

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::window::{Geometry, pad_explicitly};
+use super::window::{Geometry, check_volume, pad_explicitly};
 use crate::ir::{Builder, Dim, Value, tfl};
 use crate::kernels::{self, Epilogue, FilterLayout, Slide};
 use crate::legalize::TfOp;
@@ -72,6 +72,8 @@ fn lower_conv2d(b: &mut Builder, x: Value, filter: Value, slides: [Slide; 2]) ->
 
 fn lower_conv3d(b: &mut Builder, x: Value, filter: Value, slides: [Slide; 3]) -> Result<Value> {
     b.require_floats(x, "input")?;
+    let windows = (0..3).map(|axis| Ok((b.required_size(filter, axis)?, slides[axis])));
+    check_volume(&b[x], &windows.collect::<Result<Vec<_>>>()?)?;
     let [[stride_d, stride_h, stride_w], [dilation_d, dilation_h, dilation_w]] = steps(slides);
     let ((x, padding), activation) = (pad_explicitly(b, x, &slides, 0.0)?, Default::default());
     let op = tfl::Conv3D { padding, stride_d, stride_w, stride_h, activation, dilation_d, dilation_w, dilation_h };

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::window::{Format, Geometry, explicit_edges};
+use super::window::{Format, Geometry, check_volume, explicit_edges};
 use crate::ir::{Builder, Value, tfl};
 use crate::kernels::{self, Binary, Edges, Reduction, Slide};
 use crate::legalize::{Attrs, TfOp};
@@ -37,6 +37,7 @@ fn emit_edges(b: &mut Builder, x: Value, axis: usize, (taps, slide): (usize, Sli
 fn emit_patches(b: &mut Builder, x: Value, windows: &[(usize, Slide)], filler: f64) -> Result<Value> {
     let count = windows.len();
     ensure!(b[x].rank() == count + 2, "expected a tensor of rank {}, found {}", count + 2, b[x].ty);
+    check_volume(&b[x], windows)?;
     let mut edges = vec![b.ints([0, 0])?; count + 2];
     for (axis, &window) in (1..).zip(windows) {
         edges[axis] = emit_edges(b, x, axis, window)?;

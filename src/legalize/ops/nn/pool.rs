@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::conv::steps;
-use super::window::{Geometry, builtin_padding, explicit_edges, pad_explicitly};
+use super::window::{Geometry, builtin_padding, check_volume, explicit_edges, pad_explicitly};
 use crate::ir::{Builder, Value, tfl};
 use crate::kernels::{self, Pooling, Slide};
 use crate::legalize::{Attrs, TfOp};
@@ -76,6 +76,7 @@ impl Pool {
         let explicit = self.windows.iter().any(|window| explicit_edges(&window.1) != [0, 0]);
         ensure!(!explicit || self.pooling == Pooling::Max, "an average takes no explicit padding");
         self.geometry.format.lower(b, x, |b, x| {
+            check_volume(&b[x], &self.windows)?;
             let pooled = self.emit_along(b, x, rank - 3, 2)?;
             (1..rank - 3).chain([rank - 1]).try_fold(pooled, |x, axis| self.emit_along(b, x, axis, 1))
         })

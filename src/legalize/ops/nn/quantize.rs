@@ -58,6 +58,8 @@ impl FakeQuant {
 
     fn eval(&self, [x, lows, highs]: &[Tensor; 3]) -> Result<Tensor> {
         let Self { least, most, axis } = *self;
+        let mut ranges = lows.to_floats()?.into_iter().zip(highs.to_floats()?);
+        ensure!(ranges.all(|(low, high)| low <= high), "a range ends below its start");
         eval_by_range([x, lows, highs], axis, |low, high| {
             let (step, inverse) = ((high - low) / (most - least), (most - least) / (high - low));
             let zero = clamp(least - low / step, least, most).round();

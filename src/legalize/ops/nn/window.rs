@@ -2,7 +2,8 @@
 
 use anyhow::{Result, bail, ensure};
 
-use crate::ir::{Builder, Padding, Value};
+use crate::diagnostic::Diagnostic;
+use crate::ir::{Builder, Padding, Type, Value};
 use crate::kernels::{self, Edges, Slide};
 use crate::legalize::Attrs;
 use crate::tensor::Tensor;
@@ -130,6 +131,24 @@ pub fn explicit_edges(slide: &Slide) -> [usize; 2] {
         Edges::Same => [0, 0],
         Edges::Explicit(before, after) => [before, after],
     }
+}
+
+/// Refuses a volume where SAME windows leave two or more positions over. TensorFlow's CPU kernels for three axes
+/// then centre the windows, and its compiled kernels do not, so the model has no one meaning.
+pub fn check_volume(x: &Type, windows: &[(usize, Slide)]) -> Result<()> {
+    for (size, &(taps, slide)) in x.shape.iter().skip(1).zip(windows).filter(|_| x.rank() == 5) {
+        let last_stretch = size.known().map_or(slide.stride, |size| (size.max(1) as usize - 1) % slide.stride + 1);
+        if slide.edges == Edges::Same && last_stretch >= slide.span(taps)? + 2 {
+            let message = format!(
+                "TensorFlow's kernels differ on where SAME windows of {taps} lie at a stride of {}",
+                slide.stride
+            );
+            bail!(
+                Diagnostic::new("ambiguous-padding", message).help("use VALID padding, after a Pad if one is needed")
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Applies explicit padding to the axes from 1 on, and gives the padding that is left to the builtin.
