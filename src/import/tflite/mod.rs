@@ -101,8 +101,11 @@ impl Reader<'_> {
         graph.inputs = listed(table, subgraph::INPUTS)?.to_vec();
         graph.outputs = listed(table, subgraph::OUTPUTS)?.to_vec();
         for (at, described) in table.tables(subgraph::OPERATORS)?.iter().enumerate() {
-            let op = self.op(described).with_context(|| format!("operator {at}"))?;
+            let mut op = self.op(described).with_context(|| format!("operator {at}"))?;
             let (inputs, outputs) = (listed(described, operator::INPUTS)?, listed(described, operator::OUTPUTS)?);
+            if let (Some(dtype), Some(&output)) = (op.output_dtype_mut(), outputs.first()) {
+                *dtype = graph[output].dtype;
+            }
             let origin = outputs.first().and_then(|&output| graph.name(output)).cloned().unwrap_or_default();
             graph.add_node(Node { op, inputs, outputs, origin });
         }

@@ -64,7 +64,8 @@ fn lower_in_top_k(b: &mut Builder, predictions: Value, targets: Value, k: Value)
     })
 }
 
-/// Where each value would go in its sorted row: before its equals, or after them if `upper`.
+/// Where each value would go in its sorted row: before its equals, or after them if `upper`. That is a count of
+/// elements, which also gives a meaning to the unsorted rows that verification makes up.
 fn bound(name: &'static str, upper: bool) -> TfOp {
     TfOp::with(
         name,
@@ -74,7 +75,8 @@ fn bound(name: &'static str, upper: bool) -> TfOp {
             ensure!(rows == value_rows, "{sorted} and {values} differ in their number of rows");
             let (sorted, keys) = (kernels::sort_keys(sorted)?, kernels::sort_keys(values)?);
             let place = |(at, key): (usize, &i64)| {
-                sorted[at / count * size..][..size].partition_point(|other| other < key || upper && other == key) as i64
+                let row = sorted[at / count * size..][..size].iter();
+                row.filter(|&other| other < key || upper && other == key).count() as i64
             };
             kernels::from_ints(dtype, values.shape(), keys.iter().enumerate().map(place).collect())
         },
