@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::{Builder, Dim, Op, Value, tfl};
 use crate::diagnostic::Diagnostic;
-use crate::kernels;
+use crate::kernels::{self, Edges, Slide};
 use crate::tensor::{DType, Tensor, axis_index};
 
 macro_rules! operators {
@@ -235,6 +235,32 @@ impl Builder {
         let edges = self.int_array(&[edges.len(), 2], edges.as_flattened().iter().copied())?;
         let number = self.number(x, number)?;
         self.emit(tfl::PadV2 {}, [x, edges, number])
+    }
+
+    /// Pads the axes from 1 on with `number`, as windows with these taps and slides would.
+    pub fn pad_for_windows(&mut self, x: Value, windows: &[(usize, Slide)], number: f64) -> Result<Value> {
+        let mut edges = vec![self.ints([0, 0])?; self[x].rank()];
+        for (axis, &(taps, slide)) in (1..edges.len()).zip(windows) {
+            edges[axis] = match (slide.edges, slide.span(taps)?) {
+                (Edges::Explicit(before, after), _) => self.ints([before, after])?,
+                (Edges::Same, 1) => continue,
+                (Edges::Same, span) => {
+                    let pair = self.formulas([x], |[x]| {
+                        let last_stretch = (x.size_of(&[axis]) - 1.0).floor_mod(slide.stride as f64) + 1.0;
+                        let total = (span as f64 - last_stretch).max(0.0);
+                        [total.floor_div(2.0), total - total.floor_div(2.0)]
+                    })?;
+                    self.concat(&pair, 0)?
+                }
+            };
+        }
+        let edges = self.concat(&edges, 0)?;
+        let operands = [x, self.reshape(edges, &[-1, 2])?, self.number(x, number)?];
+        match self[edges].uniform() {
+            Some(0.0) => Ok(x),
+            _ if number == 0.0 => self.emit(tfl::Pad {}, &operands[..2]),
+            _ => self.emit(tfl::PadV2 {}, operands),
+        }
     }
 
     /// Keeps `size` positions along `axis` from `start` on. A size of -1 reaches to the end.

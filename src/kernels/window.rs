@@ -50,6 +50,12 @@ impl Slide {
         Ok((taps - 1) * self.dilation + 1)
     }
 
+    /// How many positions SAME windows may leave unseen after the last of them. A `size` of `None` may be any.
+    pub fn most_left_over(self, size: Option<i64>, taps: usize) -> usize {
+        let (Edges::Same, Ok(span)) = (self.edges, self.span(taps)) else { return 0 };
+        size.map_or(self.stride, |size| (size.max(1) as usize - 1) % self.stride + 1).saturating_sub(span)
+    }
+
     pub fn fit(self, input: usize, taps: usize) -> Result<Window> {
         let (Self { stride, dilation, edges }, span) = (self, self.span(taps)?);
         let (before, after, output) = match edges {

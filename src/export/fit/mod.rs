@@ -10,6 +10,7 @@ mod ranks;
 mod recipes;
 #[cfg(test)]
 mod tests;
+mod windows;
 
 use anyhow::{Result, bail};
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{carriers, one, ranks};
+use super::{carriers, one, ranks, windows};
 use crate::ir::{Builder, Facts, Op, Usage, Value, Values};
 use crate::tensor::DType::{self, *};
 use crate::tensor::axis_index;
@@ -39,6 +39,9 @@ pub fn check(op: &Op, usage: &Usage) -> Result<()> {
     match op {
         Op::Cast(cast) => ensure!(op.spec().dtypes.contains(&cast.to), "TFLite's CAST cannot make {}", cast.to),
         Op::ReverseV2(_) => ensure!(reverses_one_run(inputs[0], inputs[1]), "TFLite reverses only neighbouring axes"),
+        Op::Conv2D(_) | Op::DepthwiseConv2D(_) => {
+            ensure!(windows::stopping_short(op, inputs).is_none(), "XNNPACK takes no SAME windows that stop short")
+        }
         Op::Gather(_) => {
             ensure!(inputs[0].dtype != Str || inputs[0].rank() == 1, "TFLite gathers only from a list of strings")
         }
@@ -64,7 +67,7 @@ pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Valu
             reverse_in_steps(b, op, x, axes).map(|reversed| Some(one(reversed)))
         }
         (Op::Gather(_), &[x, _]) if b[x].dtype == Str && b[x].rank() > 1 => carriers::by_positions(b, op, inputs),
-        _ => Ok(None),
+        _ => Ok(windows::rewrite(b, op, inputs)?.map(one)),
     }
 }
 

@@ -111,10 +111,13 @@ fn lower_pad_v2(b: &mut Builder, [x, edges, value]: [Value; 3]) -> Result<Value>
     b.emit(tfl::PadV2 {}, [x, edges, value])
 }
 
-/// Each run of adjacent axes is one REVERSE_V2, which takes no others.
-fn lower_reverse(b: &mut Builder, x: Value, reversed: &[bool]) -> Result<Value> {
-    let axes: Vec<usize> = (0..b[x].rank()).filter(|&axis| reversed[axis] && b[x].shape[axis] != Dim::ONE).collect();
-    axes.chunk_by(|a, b| a + 1 == *b).try_fold(x, |x, run| b.with_ints(tfl::ReverseV2 {}, x, run.iter().copied()))
+fn lower_reverse(b: &mut Builder, x: Value, axes: &[i64]) -> Result<Value> {
+    let named = kernels::axis_mask(axes, b[x].rank())?;
+    if axes.is_empty() {
+        Ok(x)
+    } else {
+        b.with_ints(tfl::ReverseV2 {}, x, (0..named.len()).filter(|&axis| named[axis]))
+    }
 }
 
 /// The axes that a vector of one bool for each axis picks.
@@ -178,11 +181,8 @@ pub fn ops() -> Vec<TfOp> {
                 kernels::reverse(x, &axes.to_ints()?)
             },
             |b, [x, axes]| match b[axes].ints() {
-                Some(axes) => lower_reverse(b, x, &kernels::axis_mask(&axes, b[x].rank())?),
-                None => (0..b[axes].elements()?.len() as i64).try_fold(x, |x, at| {
-                    let axis = b.as_int32(axes).and_then(|axes| b.narrow(axes, 0, at, 1))?;
-                    b.emit(tfl::ReverseV2 {}, [x, axis])
-                }),
+                Some(axes) => lower_reverse(b, x, &axes),
+                None => b.as_int32(axes).and_then(|axes| b.emit(tfl::ReverseV2 {}, [x, axes])),
             },
         ),
         TfOp::with(
@@ -199,7 +199,7 @@ pub fn ops() -> Vec<TfOp> {
             |[x, flags]| kernels::reverse(x, &flagged_axes(flags, x.rank())?),
             |b, [x, flags]| {
                 let axes = flagged_axes(&b.required_constant(flags, "list of axes")?, b[x].rank())?;
-                lower_reverse(b, x, &kernels::axis_mask(&axes, b[x].rank())?)
+                lower_reverse(b, x, &axes)
             },
         ),
     ]

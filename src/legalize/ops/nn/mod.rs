@@ -1,9 +1,11 @@
 //! Matrix products, convolutions, pooling, normalizations, activations and image ops.
 
 mod activation;
+mod cells;
 mod colour;
 mod conv;
 mod einsum;
+mod fused;
 mod matmul;
 mod norm;
 mod patches;
@@ -21,5 +23,6 @@ use crate::legalize::TfOp;
 pub fn ops() -> Vec<TfOp> {
     let layers = [matmul::ops, einsum::ops, conv::ops, transposed::ops, pool::ops, norm::ops, activation::ops];
     let images = [patches::ops, resize::ops, warp::ops, colour::ops];
-    layers.into_iter().chain(images).flat_map(|ops| ops()).chain(quantize::ops()).collect()
+    let others = [cells::ops, fused::ops, quantize::ops];
+    layers.into_iter().chain(images).chain(others).flat_map(|ops| ops()).collect()
 }

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 
-use super::window::{Format, Geometry, check_volume, explicit_edges};
+use super::window::{Format, Geometry, check_volume};
 use crate::ir::{Builder, Value, tfl};
-use crate::kernels::{self, Binary, Edges, Reduction, Slide};
+use crate::kernels::{self, Binary, Reduction, Slide};
 use crate::legalize::{Attrs, TfOp};
 use crate::tensor::{DType, Tensor, element_count};
 
@@ -20,31 +20,12 @@ fn windows<const N: usize>(geometry: &Geometry, name: &'static str, attrs: &mut 
     Ok(sizes[1..].iter().copied().zip(geometry.spatial::<N>()?).collect())
 }
 
-/// The padding before and after `axis`, as an int32 vector.
-fn emit_edges(b: &mut Builder, x: Value, axis: usize, (taps, slide): (usize, Slide)) -> Result<Value> {
-    if slide.edges != Edges::Same {
-        return b.ints(explicit_edges(&slide));
-    }
-    let (span, stride) = (slide.span(taps)? as f64, slide.stride as f64);
-    let edges = b.formulas([x], |[x]| {
-        let total = (span - 1.0 - (x.size_of(&[axis]) - 1.0).floor_mod(stride)).max(0.0);
-        [total.floor_div(2.0), total - total.floor_div(2.0)]
-    })?;
-    b.concat(&edges, 0)
-}
-
 /// As [`kernels::patches`]. One GATHER for each axis serves a window of any size.
 fn emit_patches(b: &mut Builder, x: Value, windows: &[(usize, Slide)], filler: f64) -> Result<Value> {
     let count = windows.len();
     ensure!(b[x].rank() == count + 2, "expected a tensor of rank {}, found {}", count + 2, b[x].ty);
     check_volume(&b[x], windows)?;
-    let mut edges = vec![b.ints([0, 0])?; count + 2];
-    for (axis, &window) in (1..).zip(windows) {
-        edges[axis] = emit_edges(b, x, axis, window)?;
-    }
-    let edges = b.concat(&edges, 0)?;
-    let operands = [x, b.reshape(edges, &[-1, 2])?, b.number(x, filler)?];
-    let mut seen = if b[edges].uniform() == Some(0.0) { x } else { b.emit(tfl::PadV2 {}, operands)? };
+    let mut seen = b.pad_for_windows(x, windows, filler)?;
     for (at, &(taps, slide)) in windows.iter().enumerate().rev() {
         let (span, offsets) = (slide.span(taps)? as f64, b.ints((0..taps).map(|tap| tap * slide.dilation))?);
         let limit = b.formula([seen], |[seen]| (seen.size_of(&[at + 1]) - (span - 1.0)).max(0.0).reshape(&[]))?;

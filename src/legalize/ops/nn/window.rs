@@ -137,8 +137,7 @@ pub fn explicit_edges(slide: &Slide) -> [usize; 2] {
 /// then centre the windows, and its compiled kernels do not, so the model has no one meaning.
 pub fn check_volume(x: &Type, windows: &[(usize, Slide)]) -> Result<()> {
     for (size, &(taps, slide)) in x.shape.iter().skip(1).zip(windows).filter(|_| x.rank() == 5) {
-        let last_stretch = size.known().map_or(slide.stride, |size| (size.max(1) as usize - 1) % slide.stride + 1);
-        if slide.edges == Edges::Same && last_stretch >= slide.span(taps)? + 2 {
+        if slide.most_left_over(size.known(), taps) >= 2 {
             let message = format!(
                 "TensorFlow's kernels differ on where SAME windows of {taps} lie at a stride of {}",
                 slide.stride
