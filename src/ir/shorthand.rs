@@ -139,6 +139,12 @@ impl Builder {
         self.emit(tfl::Shape { out_type: DType::I32 }, [x])
     }
 
+    /// The sizes of some axes of `x`, as an int32 vector.
+    pub fn sizes_of(&mut self, x: Value, axes: std::ops::Range<usize>) -> Result<Value> {
+        let shape = self.shape_of(x)?;
+        self.with_ints(tfl::Gather::default(), shape, axes)
+    }
+
     /// The product of the sizes of some axes of `x`, as an int32 vector of one element.
     pub fn size_of(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
         let dims: Option<Vec<Dim>> = axes.iter().map(|&axis| self[x].shape.get(axis).cloned()).collect();

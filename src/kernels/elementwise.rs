@@ -113,6 +113,11 @@ pub fn unary(op: Unary, x: &Tensor) -> Result<Tensor> {
         (Unary::LeakyRelu(slope), DType::F32) => map_f32(x, move |v| if v > 0.0 { v } else { v * slope }),
         (Unary::Clamp(low, high), DType::F32) => map_f32(x, move |v| clamp(v, low, high)),
         (_, dtype) if dtype.is_float() => map_floats(x, &|value| unary_float(op, value)),
+        (Unary::Neg | Unary::Exp, dtype) if dtype.is_complex() => {
+            let exp = |z: Complex64| Complex64::new(libm::cos(z.im), libm::sin(z.im)) * libm::exp(z.re);
+            let results = to_complexes(x)?.into_iter().map(|z| if op == Unary::Neg { -z } else { exp(z) });
+            from_complexes(dtype, x.shape(), results.collect())
+        }
         (Unary::Abs | Unary::Clamp(0.0, f32::INFINITY), DType::U64) => Ok(x.clone()),
         (Unary::Sign, DType::U64) => map_ints(x, &|value| (value != 0).into()),
         (Unary::Abs, _) => map_ints(x, &i64::wrapping_abs),

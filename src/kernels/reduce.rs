@@ -22,6 +22,11 @@ pub enum Reduction {
 
 pub fn reduce(op: Reduction, x: &Tensor, axes: &[i64], keep_dims: bool) -> Result<Tensor> {
     let reduced = axis_mask(axes, x.rank())?;
+    if x.dtype().is_complex() && matches!(op, Reduction::Sum | Reduction::Mean) {
+        let axes: Vec<i64> = (0..x.rank() as i64).filter(|&axis| reduced[axis as usize]).collect();
+        let pairs = super::bitcast(x, super::part_dtype(x.dtype())?)?;
+        return super::bitcast(&reduce(op, &pairs, &axes, keep_dims)?, x.dtype());
+    }
     let sizes = x.shape().iter().zip(&reduced).filter(|(_, reduced)| keep_dims || !**reduced);
     let shape: Vec<usize> = sizes.map(|(&size, &reduced)| if reduced { 1 } else { size }).collect();
     // Bring the reduced axes together where the first of them stands. If they are adjacent, nothing moves.

@@ -43,11 +43,10 @@ pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Valu
 pub fn reshaped(b: &mut Builder, x: Value, sizes: &[Value]) -> Result<Value> {
     let x = b.producer(x).filter(|node| matches!(node.op, Op::Reshape(_))).map_or(x, |node| node.inputs[0]);
     let result = b.reshape_to(x, sizes)?;
-    let known = b[result].sizes();
-    match known.iter().filter(|&&size| size < 1).count() {
+    match b[result].reshape_sizes() {
         _ if b[result].ty == b[x].ty => Ok(x),
-        0 | 1 => b.reshape(x, &known),
-        _ => Ok(result),
+        Some(sizes) => b.reshape(x, &sizes),
+        None => Ok(result),
     }
 }
 
@@ -57,18 +56,13 @@ pub fn regrouped(b: &mut Builder, x: Value, like: Value, groups: &[Vec<usize>]) 
     reshaped(b, x, &sizes)
 }
 
-fn sizes_of(b: &mut Builder, x: Value, axes: Range<usize>) -> Result<Value> {
-    let shape = b.shape_of(x)?;
-    b.with_ints(tfl::Gather::default(), shape, axes)
-}
-
 /// An operator whose operands broadcast together, but for their last `kept` axes.
 fn broadcasting(b: &mut Builder, op: &Op, inputs: &[Value], kept: usize) -> Result<Value> {
     let outer: Vec<Vec<Dim>> = inputs.iter().map(|&x| b[x].shape[..b[x].rank() - kept].to_vec()).collect();
     let whole = outer.iter().try_fold(Vec::new(), |whole, shape| broadcast_shapes(&whole, shape))?;
-    let mut target = sizes_of(b, inputs[0], 0..outer[0].len())?;
+    let mut target = b.sizes_of(inputs[0], 0..outer[0].len())?;
     for (&x, shape) in inputs.iter().zip(&outer).skip(1).filter(|(_, shape)| !shape.is_empty()) {
-        let sizes = sizes_of(b, x, 0..shape.len())?;
+        let sizes = b.sizes_of(x, 0..shape.len())?;
         target = if b[target].sizes() == [0] { sizes } else { b.emit(tfl::BroadcastArgs {}, [target, sizes])? };
     }
     // Neighbouring axes merge if each operand surely spans both, or is surely stretched along both.
@@ -86,7 +80,7 @@ fn broadcasting(b: &mut Builder, op: &Op, inputs: &[Value], kept: usize) -> Resu
         } else if groups.len() + kept <= op.spec().max_rank {
             (x, groups.iter().map(|group| group.iter().filter_map(|&axis| own_axis(shape, axis)).collect()).collect())
         } else {
-            let last = sizes_of(b, x, shape.len()..shape.len() + kept)?;
+            let last = b.sizes_of(x, shape.len()..shape.len() + kept)?;
             let full = if kept == 0 { target } else { b.concat(&[target, last], 0)? };
             let stretched = if *shape == whole { x } else { b.emit(tfl::BroadcastTo {}, [x, full])? };
             (stretched, vec![(0..whole.len()).collect()])
@@ -95,7 +89,7 @@ fn broadcasting(b: &mut Builder, op: &Op, inputs: &[Value], kept: usize) -> Resu
         operands.push(regrouped(b, x, x, &own)?);
     }
     let result = b.emit(op.clone(), operands)?;
-    let last = sizes_of(b, result, b[result].rank() - kept..b[result].rank())?;
+    let last = b.sizes_of(result, b[result].rank() - kept..b[result].rank())?;
     reshaped(b, result, &[target, last][..1 + kept.min(1)])
 }
 
@@ -152,7 +146,7 @@ fn a_few_axes_at_a_time(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Va
             continue;
         }
         let middle = 1..b[step].rank() - 1;
-        let sizes = [sizes_of(b, x, 0..start)?, sizes_of(b, step, middle)?, sizes_of(b, x, axes.end..rank)?];
+        let sizes = [b.sizes_of(x, 0..start)?, b.sizes_of(step, middle)?, b.sizes_of(x, axes.end..rank)?];
         let sizes: Vec<Value> = sizes.into_iter().filter(|&part| b[part].sizes() != [0]).collect();
         x = reshaped(b, step, &sizes)?;
     }

@@ -140,7 +140,7 @@ fn on_complexes(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Val
             let pairs = super::emit_changed(b, op, inputs, &mut |b, _, z| b.bitcast(z, F32))?[0];
             return b.bitcast(pairs, C64).map(Some);
         }
-        (Op::Sum(_) | Op::Mean(_) | Op::Cumsum(_), &[z, axes]) => b.formulas([z, axes], |[z, axes]| {
+        (Op::Sum(_) | Op::Mean(_), &[z, axes]) => b.formulas([z, axes], |[z, axes]| {
             [parts(z).0.combine(op.clone(), axes), parts(z).1.combine(op.clone(), axes)]
         })?,
         (Op::Equal(_) | Op::NotEqual(_), &[x, y]) => {
@@ -155,10 +155,9 @@ fn on_complexes(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Val
             let (c, d) = (c / size, d / size);
             [(a * c + b * d) / size, (b * c - a * d) / size]
         })?,
-        (Op::BatchMatMul(_), &[x, y]) => b.formulas([x, y], |[x, y]| {
-            let ((a, b), (c, d)) = (parts(x), parts(y));
-            let times = |x, y| Term::combine(x, op.clone(), y);
-            [times(a, c) - times(b, d), times(a, d) + times(b, c)]
+        (Op::Exp(_), &[z]) => b.formulas([z], |[z]| {
+            let (size, angle) = (parts(z).0.exp(), parts(z).1);
+            [size * angle.cos(), size * angle.sin()]
         })?,
         _ => return Ok(None),
     };

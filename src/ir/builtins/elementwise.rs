@@ -14,6 +14,10 @@ fn number_type(x: &Facts) -> Result<Type> {
     Ok(x.ty.clone())
 }
 
+fn inexact_type(x: &Facts) -> Result<Type> {
+    if x.dtype.is_complex() { Ok(x.ty.clone()) } else { float_type(x) }
+}
+
 fn bool_type(x: &Facts) -> Result<Type> {
     ensure!(x.dtype == DType::Bool, "expected bools, found {}", x.ty);
     Ok(x.ty.clone())
@@ -35,9 +39,10 @@ unary_operators! {
     number_type: Abs Unary::Abs, Neg Unary::Neg, Sign Unary::Sign, Square Unary::Square, Round Unary::Round,
         Relu Unary::Clamp(0.0, f32::INFINITY), Relu6 Unary::Clamp(0.0, 6.0), ReluN1To1 Unary::Clamp(-1.0, 1.0),
         Relu0To1 Unary::Clamp(0.0, 1.0);
-    float_type: Sqrt Unary::Sqrt, Rsqrt Unary::Rsqrt, Exp Unary::Exp, Log Unary::Log, Sin Unary::Sin, Cos Unary::Cos,
+    float_type: Sqrt Unary::Sqrt, Rsqrt Unary::Rsqrt, Log Unary::Log, Sin Unary::Sin, Cos Unary::Cos,
         Tanh Unary::Tanh, Logistic Unary::Sigmoid, Floor Unary::Floor, Ceil Unary::Ceil, Elu Unary::Elu, Erf Unary::Erf,
         Erfc Unary::Erfc;
+    inexact_type: Exp Unary::Exp;
     bool_type: LogicalNot Unary::Not;
 }
 

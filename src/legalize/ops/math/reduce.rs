@@ -31,7 +31,8 @@ impl Op for Reduce {
         let &[x, axes] = operands(inputs)?;
         let logical = matches!(self.operator, ir::Op::ReduceAny(_) | ir::Op::ReduceAll(_));
         let suits = if logical { b[x].dtype == DType::Bool } else { b[x].dtype.is_float() || b[x].dtype.is_integer() };
-        ensure!(suits, "{} cannot reduce {}", self.operator.name(), b[x].ty);
+        let sums_parts = b[x].dtype.is_complex() && matches!(self.meaning, Reduction::Sum | Reduction::Mean);
+        ensure!(suits || sums_parts, "{} cannot reduce {}", self.operator.name(), b[x].ty);
         Ok(Values::from_slice(&[emit_reduction(b, self.operator.clone(), x, axes)?]))
     }
 }

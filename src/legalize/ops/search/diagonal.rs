@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{gather, length, sizes_of};
+use super::{gather, length};
 use crate::ir::{Builder, Term, Value, tfl};
 use crate::kernels::{self, Combine};
 use crate::legalize::{Attrs, TfOp};
@@ -200,7 +200,7 @@ fn lower_matrix(&alignment: &Alignment, b: &mut Builder, inputs: &[Value]) -> Re
     }
     let batch = axis_index(-(band.rank() as i64), b[diagonals].rank())?;
     let matrix = band.matrix(b.required_size(diagonals, b[diagonals].rank() - 1)?, given)?;
-    let sizes = [sizes_of(b, diagonals, 0..batch)?, b.ints(matrix)?];
+    let sizes = [b.sizes_of(diagonals, 0..batch)?, b.ints(matrix)?];
     let shape = b.concat(&sizes[usize::from(batch == 0)..], 0)?;
     let blank = b.emit(tfl::Fill {}, [shape, padding])?;
     lower_set(band, b, blank, diagonals)
@@ -267,7 +267,7 @@ fn eval_diag_part([x]: &[Tensor; 1]) -> Result<Tensor> {
 fn lower_diag_part(b: &mut Builder, [x]: [Value; 1]) -> Result<Value> {
     let (half, rank) = (b[x].rank() / 2, b[x].rank());
     let matrix = b.merge_axes(x, &[(0..half).collect::<Vec<_>>(), (half..rank).collect()])?;
-    let (diagonal, shape) = (lower_part(&Alignment::default(), b, &[matrix])?, sizes_of(b, x, 0..half)?);
+    let (diagonal, shape) = (lower_part(&Alignment::default(), b, &[matrix])?, b.sizes_of(x, 0..half)?);
     b.reshape_to(diagonal, &[shape])
 }
 

@@ -21,12 +21,6 @@ fn gather(b: &mut Builder, x: Value, indices: Value, axis: usize) -> Result<Valu
     b.emit(tfl::Gather { axis: axis as i32, batch_dims: 0 }, [x, indices])
 }
 
-/// The sizes of some axes of `x`, as an int32 vector.
-fn sizes_of(b: &mut Builder, x: Value, axes: std::ops::Range<usize>) -> Result<Value> {
-    let shape = b.shape_of(x)?;
-    b.with_ints(tfl::Gather::default(), shape, axes)
-}
-
 /// Merges the first `count` axes into one.
 fn as_rows(b: &mut Builder, x: Value, count: usize) -> Result<Value> {
     anyhow::ensure!(count <= b[x].rank(), "{} has fewer than {count} axes", b[x].ty);

@@ -168,11 +168,10 @@ impl Suppress {
         let mut outputs = vec![chosen];
         outputs.extend((given.len() == 3).then_some(b.cast(kept, dtype)?));
         if !self.padded {
-            let (start, size) = (b.ints([0])?, b.reshape(count, &[1])?);
-            outputs = outputs
-                .into_iter()
-                .map(|padded| b.emit(tfl::Slice {}, [padded, start, size]))
-                .collect::<Result<_>>()?;
+            // Python's runtime cannot read an empty output of SLICE, but can read one of GATHER.
+            let bounds = [b.int(0)?, count, b.int(1)?];
+            let places = b.emit(tfl::Range {}, bounds)?;
+            outputs = outputs.into_iter().map(|padded| gather(b, padded, places, 0)).collect::<Result<_>>()?;
         }
         Ok([outputs, vec![count]].concat())
     }
