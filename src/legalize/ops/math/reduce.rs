@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::ir::{self, Builder, Term, Value, Values, tfl};
+use crate::ir::{self, Builder, Dim, Term, Value, Values, tfl};
 use crate::kernels::{self, Reduction, Unary};
 use crate::legalize::{Attrs, Op, TfOp, operands};
 use crate::tensor::{DType, Tensor, axis_index};
@@ -33,7 +33,13 @@ impl Op for Reduce {
         let suits = if logical { b[x].dtype == DType::Bool } else { b[x].dtype.is_float() || b[x].dtype.is_integer() };
         let sums_parts = b[x].dtype.is_complex() && matches!(self.meaning, Reduction::Sum | Reduction::Mean);
         ensure!(suits || sums_parts, "{} cannot reduce {}", self.operator.name(), b[x].ty);
-        Ok(Values::from_slice(&[emit_reduction(b, self.operator.clone(), x, axes)?]))
+        let mut result = emit_reduction(b, self.operator.clone(), x, axes)?;
+        // The runtimes differ on what no elements reduce to, and one leaves the result unwritten.
+        if b[x].element_count() == Dim::Known(0) {
+            let neutral = b.constant(kernels::reduce(self.meaning, &Tensor::zeros(b[x].dtype, &[0])?, &[0], false)?);
+            result = b.broadcast_like(neutral, result)?;
+        }
+        Ok(Values::from_slice(&[result]))
     }
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::conv::{steps, zero_bias};
 use super::window::{Geometry, builtin_padding, explicit_edges};
-use crate::ir::{Builder, Dim, Value, tfl};
+use crate::ir::{Builder, Dim, Padding, Value, tfl};
 use crate::kernels::{self, Epilogue, Slide};
 use crate::legalize::TfOp;
 use crate::tensor::{Tensor, element_count};
@@ -99,16 +99,32 @@ fn eval_3d(geometry: &Geometry, [sizes, filter, x]: &[Tensor; 3]) -> Result<Tens
     geometry.format.eval(x, |x| kernels::transposed_conv3d(x, filter, size, slides, &Epilogue::default()))
 }
 
+/// SAME padding is cut off afterwards: TensorFlow 2.21's CONV_3D_TRANSPOSE confuses the amounts of two axes.
 fn lower_3d(geometry: &Geometry, b: &mut Builder, [sizes, filter, x]: [Value; 3]) -> Result<Value> {
     b.require_floats(x, "input")?;
     let (slides, shape) = (geometry.spatial::<3>()?, lower_sizes(geometry, b, [sizes, filter, x])?);
     ensure!(slides.iter().all(|slide| explicit_edges(slide) == [0, 0]), "this op takes no explicit padding");
     let [[stride_d, stride_h, stride_w], [dilation_d, dilation_h, dilation_w]] = steps(slides);
-    let (padding, activation) = (builtin_padding(&slides), Default::default());
+    let (padding, activation) = (Padding::Valid, Default::default());
     let op =
         tfl::Conv3DTranspose { padding, stride_d, stride_w, stride_h, activation, dilation_d, dilation_w, dilation_h };
     let bias = zero_bias(b, filter, 3)?;
-    geometry.format.lower(b, x, |b, x| b.emit(op, [shape, filter, x, bias]))
+    geometry.format.lower(b, x, |b, x| {
+        if builtin_padding(&slides) == Padding::Valid {
+            return b.emit(op, [shape, filter, x, bias]);
+        }
+        let mut spans = [1; 5];
+        for axis in 0..3 {
+            spans[axis + 1] = slides[axis].span(b.required_size(filter, axis)?)?;
+        }
+        let inputs = [shape, b.ints(spans)?, b.ints([1, stride_d, stride_h, stride_w, 1])?];
+        let [whole, begin] = b.formulas(inputs, |[shape, spans, strides]| {
+            let margins = (spans - 1.0 - (shape - 1.0).floor_mod(strides)).max(0.0);
+            [shape + margins, margins.floor_div(2.0)]
+        })?;
+        let result = b.emit(op, [whole, filter, x, bias])?;
+        b.emit(tfl::Slice {}, [result, begin, shape])
+    })
 }
 
 pub fn ops() -> Vec<TfOp> {
