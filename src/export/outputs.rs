@@ -3,7 +3,8 @@
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
-use crate::ir::{Builder, Graph, Value, tfl};
+use crate::ir::{Builder, Constant, Graph, Op, Value, tfl};
+use crate::tensor::Tensor;
 
 /// Copies each output that is an input, a constant or an earlier output.
 pub fn separate(graph: &Graph) -> Result<Graph> {
@@ -25,5 +26,12 @@ pub fn copy(b: &mut Builder, x: Value) -> Result<Value> {
         Some(sizes) => b.ints(sizes)?,
         None => b.shape_of(x)?,
     };
+    // LiteRT cannot hand over a RESHAPE of an empty constant.
+    if b[x].constant.as_ref().is_some_and(Constant::is_empty)
+        && Op::from(tfl::Fill {}).spec().dtypes.contains(&b[x].dtype)
+    {
+        let zero = b.constant(Tensor::zeros(b[x].dtype, &[])?);
+        return Ok(b.emit_as_is(tfl::Fill {}, &[shape, zero])?[0]);
+    }
     Ok(b.emit_as_is(tfl::Reshape::default(), &[x, shape])?[0])
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::ir::{self, Builder, Dim, Value, tfl};
+use crate::ir::{self, Builder, Value, tfl};
 use crate::kernels::{self, edge_pairs};
 use crate::legalize::ops::nn::Format;
 use crate::legalize::{Attrs, TfOp};
@@ -59,7 +59,7 @@ impl Direction {
 
     /// The blocks of the first axis end up outermost in the batch.
     fn one_axis_at_a_time(self, b: &mut Builder, [mut x, blocks, edges]: [Value; 3], count: usize) -> Result<Value> {
-        b[edges].shape[..].first().unwrap_or(&Dim::ONE).unify(&count.into())?;
+        b[edges].dims::<2>()?[0].unify(&count.into())?;
         for step in 0..count {
             let at = if matches!(self, Self::ToBatch) { count - 1 - step } else { step };
             let mut order: Vec<usize> = (0..b[x].rank()).collect();

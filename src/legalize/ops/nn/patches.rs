@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::window::{Format, Geometry, check_volume};
+use super::window::{Format, Geometry, check_volume, listed_span};
 use crate::ir::{Builder, Value, tfl};
 use crate::kernels::{self, Binary, Reduction, Slide};
 use crate::legalize::{Attrs, TfOp};
@@ -27,7 +27,7 @@ fn emit_patches(b: &mut Builder, x: Value, windows: &[(usize, Slide)], filler: f
     check_volume(&b[x], windows)?;
     let mut seen = b.pad_for_windows(x, windows, filler)?;
     for (at, &(taps, slide)) in windows.iter().enumerate().rev() {
-        let (span, offsets) = (slide.span(taps)? as f64, b.ints((0..taps).map(|tap| tap * slide.dilation))?);
+        let (span, offsets) = (listed_span(slide, taps)? as f64, b.ints((0..taps).map(|tap| tap * slide.dilation))?);
         let limit = b.formula([seen], |[seen]| (seen.size_of(&[at + 1]) - (span - 1.0)).max(0.0).reshape(&[]))?;
         let bounds = [b.int(0)?, limit, b.int(slide.stride as i64)?];
         let starts = b.emit(tfl::Range {}, bounds)?;

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::conv::{steps, zero_bias};
-use super::window::{Geometry, builtin_padding, explicit_edges};
+use super::window::{Geometry, builtin_padding, explicit_edges, listed_span};
 use crate::ir::{Builder, Dim, Padding, Value, tfl};
 use crate::kernels::{self, Epilogue, Slide};
 use crate::legalize::TfOp;
@@ -49,7 +49,7 @@ fn spread_taps(b: &mut Builder, filter: Value, axis: usize, slide: Slide) -> Res
         return Ok(filter);
     }
     let taps = b.required_size(filter, axis)?;
-    let span = element_count(&[slide.span(taps)?])?;
+    let span = listed_span(slide, taps)?;
     let mut edges = vec![[0, 0]; b[filter].rank()];
     edges[axis][1] = 1;
     let padded = b.pad(filter, &edges)?;

@@ -8,6 +8,15 @@ use crate::kernels::{self, Edges, Slide};
 use crate::legalize::Attrs;
 use crate::tensor::Tensor;
 
+/// The most positions that a window may reach over where a lowering lists them.
+const MAX_SPAN: usize = 1 << 16;
+
+pub fn listed_span(slide: Slide, taps: usize) -> Result<usize> {
+    let span = slide.span(taps)?;
+    ensure!(span <= MAX_SPAN, "a window reaches over {span} positions; the limit is {MAX_SPAN}");
+    Ok(span)
+}
+
 /// Where the channels are. The builtins and the kernels all have them last.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
