@@ -9,7 +9,7 @@ use indicatif::DecimalBytes;
 use super::{Status, say};
 use crate::Conversion;
 use crate::diagnostic::{Diagnostic, Diagnostics, Printable, counted, join};
-use crate::ir::{Model, Port, Value};
+use crate::ir::{Graph, Model, Port, Value};
 use crate::verify::{Check, Verdict};
 
 const GIVE_DATA: &str = "give real inputs with --data FILE.npz";
@@ -84,7 +84,7 @@ pub fn checks(checks: &[Check]) -> String {
 /// How often each operator occurs, the commonest first.
 fn operator_counts(model: &Model) -> Vec<(&'static str, usize)> {
     let mut counts = BTreeMap::new();
-    for node in model.signatures.iter().flat_map(|signature| signature.graph.nodes()) {
+    for node in model.graphs().into_iter().flat_map(Graph::nodes) {
         *counts.entry(node.op.name()).or_default() += 1;
     }
     let mut counts: Vec<(&str, usize)> = counts.into_iter().collect();

@@ -2,11 +2,11 @@
 
 use flatbuffers::{FlatBufferBuilder, Push, UnionWIPOffset, WIPOffset, field_index_to_field_offset};
 use indexmap::IndexSet;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::buffers::{Buffers, Head};
 use crate::ir::schema::{self, buffer, metadata, model, operator, operator_code, port, signature, subgraph, tensor};
-use crate::ir::{Field, Graph, Model, Node, Op, Port, Signature, Usage, Value};
+use crate::ir::{Field, Graph, Model, Node, Op, Port, Signature, Subgraph, Usage, Value, tfl};
 use crate::tensor::Tensor;
 
 /// A finished table, vector or string.
@@ -27,12 +27,21 @@ struct Writer<'a> {
     codes: IndexSet<(i32, i32), FxBuildHasher>,
     /// The first runtime release that has all the operators so far.
     release: [u8; 2],
+    /// The number of the first subgraph that is not a signature's.
+    first_inner: usize,
+    /// The subgraphs from there on, each with its name.
+    inner: Vec<(Subgraph, String)>,
+    /// The runtime tells by an initializer's number whether it has run.
+    initializers: FxHashMap<Subgraph, u32>,
 }
 
 pub fn build(model: &Model) -> (Head, Buffers) {
-    let mut writer = Writer { release: [1, 5], ..Writer::default() };
-    let (subgraphs, signatures): (Vec<_>, Vec<_>) =
+    let mut writer = Writer { release: [1, 5], first_inner: model.signatures.len(), ..Writer::default() };
+    let (mut subgraphs, signatures): (Vec<_>, Vec<_>) =
         model.signatures.iter().enumerate().map(|(at, signature)| writer.signature(signature, at)).unzip();
+    while let Some((graph, name)) = writer.inner.get(subgraphs.len() - writer.first_inner).cloned() {
+        subgraphs.push(writer.subgraph(&graph, &Tensors::of(&graph), &name));
+    }
     let metadata = writer.metadata();
     let (buffers, fields_from_end) = writer.buffer_tables();
     let codes = writer.operator_codes();
@@ -104,7 +113,11 @@ impl Writer<'_> {
     }
 
     fn subgraph(&mut self, graph: &Graph, tensors: &Tensors, name: &str) -> Offset {
-        let described = tensors.values.iter().zip(&tensors.names).map(|(&value, name)| self.tensor(graph, value, name));
+        let described = tensors
+            .values
+            .iter()
+            .zip(&tensors.names)
+            .map(|(&value, name)| self.tensor(graph, value, name, tensors.states.contains(&value)));
         let described: Vec<Offset> = described.collect();
         let operators: Vec<Offset> = graph.nodes().iter().map(|node| self.operator(graph, node, tensors)).collect();
         let fields = [
@@ -117,7 +130,7 @@ impl Writer<'_> {
         self.table(fields)
     }
 
-    fn tensor(&mut self, graph: &Graph, value: Value, name: &str) -> Offset {
+    fn tensor(&mut self, graph: &Graph, value: Value, name: &str, is_state: bool) -> Offset {
         let facts = &graph[value];
         let signature: Vec<i32> = facts.sizes().into_iter().map(|size| size as i32).collect();
         let shape: Vec<i32> = signature.iter().map(|size| size.abs()).collect();
@@ -127,6 +140,7 @@ impl Writer<'_> {
             facts.constant.as_ref().map(|constant| (tensor::BUFFER, Slot::Word(self.buffers.add(constant)))),
             Some((tensor::NAME, self.text(name))),
             Some((tensor::TYPE, Slot::Byte(facts.dtype.tflite_code()))),
+            is_state.then_some((tensor::IS_VARIABLE, Slot::Byte(1))),
             Some((tensor::HAS_RANK, Slot::Byte(1))),
         ];
         self.table(fields.into_iter().flatten())
@@ -142,18 +156,30 @@ impl Writer<'_> {
             Some((operator::CODE_INDEX, Slot::Word(self.codes.insert_full((code, version.number)).0 as u32))),
             Some((operator::INPUTS, self.vector(&tensors.numbers(&node.inputs)))),
             Some((operator::OUTPUTS, self.vector(&tensors.numbers(&node.outputs)))),
-            has_options.then(|| (operator::OPTIONS, Slot::To(self.options(&node.op)))),
+            has_options.then(|| (operator::OPTIONS, Slot::To(self.options(node)))),
             has_options.then_some((operator::OPTIONS_TAG, Slot::Byte(spec.options_tag))),
         ];
         self.table(fields.into_iter().flatten())
     }
 
-    fn options(&mut self, op: &Op) -> Offset {
+    /// Each branch and loop gets subgraphs of its own, since the runtime sizes their tensors for one caller.
+    fn subgraph_number(&mut self, graph: Subgraph, node: &Node, role: &str) -> u32 {
+        let next = (self.first_inner + self.inner.len()) as u32;
+        let number = match node.op {
+            Op::CallOnce(_) => *self.initializers.entry(graph.clone()).or_insert(next),
+            _ => next,
+        };
+        self.inner.extend((number == next).then(|| (graph, format!("{}/{role}", node.origin))));
+        number
+    }
+
+    fn options(&mut self, node: &Node) -> Offset {
         let mut fields = Vec::new();
-        for setting in op.settings() {
+        for setting in node.op.settings() {
             let slot = match setting.value.to_field() {
                 // A reader may insist on a string, even an empty one.
                 Field::Text(text) => self.text(&text),
+                Field::Graph(graph) => Slot::Word(self.subgraph_number(graph, node, setting.name)),
                 _ if setting.is_default => continue,
                 Field::Byte(value) => Slot::Byte(value),
                 Field::Word(value) => Slot::Word(value),
@@ -214,11 +240,15 @@ impl Writer<'_> {
 struct Tensors {
     values: IndexSet<Value, FxBuildHasher>,
     names: Vec<String>,
+    /// Those that an operator keeps its state in.
+    states: Vec<Value>,
 }
 
 impl Tensors {
     fn of(graph: &Graph) -> Self {
-        let mut tensors = Self { values: IndexSet::default(), names: Vec::new() };
+        let recurrent = graph.nodes().iter().filter(|node| matches!(node.op, Op::SequenceLstm(_)));
+        let states = recurrent.flat_map(|node| &node.inputs[tfl::SequenceLstm::STATES]).copied().collect();
+        let mut tensors = Self { values: IndexSet::default(), names: Vec::new(), states };
         let mut add = |value: Value, fallback: &dyn Fn() -> String| {
             if value != Value::ABSENT && tensors.values.insert(value) {
                 tensors.names.push(graph.name(value).map_or_else(fallback, |name| name.to_string()));

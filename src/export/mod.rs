@@ -16,10 +16,15 @@ use crate::ir::{Graph, Model, Usage};
 pub fn prepare(mut model: Model) -> Result<Model> {
     let mut found = Diagnostics::default();
     for signature in &mut model.signatures {
-        signature.graph = outputs::separate(&fit::fit(&signature.graph)?)?;
-        found.absorb(check_limits(&signature.graph));
+        signature.graph = prepare_graph(std::mem::take(&mut signature.graph), false)?;
     }
+    model.graphs().into_iter().for_each(|graph| found.absorb(check_limits(graph)));
     found.into_result().map(|()| model)
+}
+
+fn prepare_graph(mut graph: Graph, is_loop_body: bool) -> Result<Graph> {
+    graph.change_subgraphs(|inner, is_loop_body| prepare_graph(inner.clone(), is_loop_body))?;
+    outputs::separate(&fit::fit(&graph)?, is_loop_body)
 }
 
 fn check_limits(graph: &Graph) -> Diagnostics {

@@ -6,11 +6,13 @@ use rustc_hash::FxHashSet;
 use crate::ir::{Builder, Constant, Graph, Op, Value, tfl};
 use crate::tensor::Tensor;
 
-/// Copies each output that is an input, a constant or an earlier output.
-pub fn separate(graph: &Graph) -> Result<Graph> {
+/// Copies each output that is an input, a constant or an earlier output. A loop's body may leave an input in place.
+pub fn separate(graph: &Graph, is_loop_body: bool) -> Result<Graph> {
     let mut seen = FxHashSet::default();
-    let shared: Vec<bool> =
-        graph.outputs.iter().map(|&value| graph.producer(value).is_none() || !seen.insert(value)).collect();
+    let stays = |at: usize| is_loop_body && graph.inputs.get(at) == graph.outputs.get(at);
+    let is_shared =
+        |(at, &value): (usize, &Value)| !stays(at) && (graph.producer(value).is_none() || !seen.insert(value));
+    let shared: Vec<bool> = graph.outputs.iter().enumerate().map(is_shared).collect();
     let mut b = Builder::resume(graph.clone());
     let mut outputs = graph.outputs.clone();
     for (output, _) in outputs.iter_mut().zip(shared).filter(|(_, shared)| *shared) {

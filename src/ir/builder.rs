@@ -40,7 +40,12 @@ impl Builder {
     }
 
     pub fn input(&mut self, ty: Type) -> Value {
-        let value = self.graph.add_value(ty.into());
+        self.input_like(&ty.into())
+    }
+
+    /// An input that always equals a value of another graph, whose type and known elements it keeps.
+    pub fn input_like(&mut self, facts: &Facts) -> Value {
+        let value = self.graph.add_value(Facts { constant: None, ..facts.clone() });
         self.graph.inputs.push(value);
         value
     }
@@ -112,7 +117,7 @@ impl Builder {
             return Ok(Some(vec![Tensor::zeros(ty.dtype, &shape)?.into()]));
         }
         let constants: Option<Vec<&Constant>> = inputs.iter().map(|&input| self[input].constant.as_ref()).collect();
-        let Some(constants) = constants else { return Ok(None) };
+        let Some(constants) = constants.filter(|_| op.subgraphs().next().is_none()) else { return Ok(None) };
         let known_count = |ty: &Type| ty.element_count().known().unwrap_or(0) as usize;
         let allowed = FOLD_ALLOWANCE.max(FOLD_GROWTH * constants.iter().map(|constant| constant.len()).sum::<usize>());
         if types.iter().map(known_count).sum::<usize>() > allowed {
@@ -204,7 +209,7 @@ impl Graph {
     /// A graph with the same inputs, made by [`Builder::replay`].
     pub fn rebuilt(&self, emit: &mut dyn FnMut(&mut Builder, &Node, &[Value]) -> Result<Values>) -> Result<Graph> {
         let mut builder = Builder::default();
-        let inputs: Vec<Value> = self.inputs.iter().map(|&input| builder.input(self[input].ty.clone())).collect();
+        let inputs: Vec<Value> = self.inputs.iter().map(|&input| builder.input_like(&self[input])).collect();
         let outputs = builder.replay(self, &inputs, emit)?;
         Ok(builder.finish(outputs))
     }

@@ -87,6 +87,10 @@ impl Graph {
         &self.nodes
     }
 
+    pub(super) fn ops_mut(&mut self) -> impl Iterator<Item = &mut Op> {
+        self.nodes.iter_mut().map(|node| &mut node.op)
+    }
+
     pub fn value_count(&self) -> usize {
         self.values.len()
     }

@@ -9,6 +9,7 @@ mod formula;
 mod graph;
 pub mod schema;
 mod shorthand;
+mod subgraph;
 mod types;
 
 pub use builder::Builder;
@@ -17,4 +18,5 @@ pub use constant::Constant;
 pub use dim::Dim;
 pub use formula::{Operand, Term};
 pub use graph::{Graph, Model, Name, Node, Port, Signature, Value, Values};
+pub use subgraph::Subgraph;
 pub use types::{Elements, Facts, Type, broadcast_shapes};

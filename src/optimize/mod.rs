@@ -63,7 +63,8 @@ pub fn optimize(mut model: Model) -> Result<Model> {
     Ok(model)
 }
 
-pub fn optimize_graph(graph: Graph) -> Result<Graph> {
+pub fn optimize_graph(mut graph: Graph) -> Result<Graph> {
+    graph.change_subgraphs(|inner, _| optimize_graph(inner.clone()))?;
     expand::internal_operators(simplify(graph)?)
 }
 

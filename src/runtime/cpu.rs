@@ -1,10 +1,10 @@
-//! The CPU engine: each operator's own kernel, in order.
+//! The CPU backend: each operator's own kernel.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
-use super::{Engine, Watcher, check_inputs};
+use super::interpreter::Backend;
 use crate::diagnostic::Diagnostic;
-use crate::ir::{Graph, Node, Value};
+use crate::ir::{Graph, Node};
 use crate::tensor::Tensor;
 
 pub struct Cpu;
@@ -26,28 +26,19 @@ pub fn run_node(graph: &Graph, node: &Node, operands: &[Tensor]) -> Result<Vec<T
     })
 }
 
-impl Engine for Cpu {
-    fn call(&mut self, graph: &Graph, inputs: &[Tensor], mut watcher: Option<Watcher>) -> Result<Vec<Tensor>> {
-        check_inputs(graph, inputs)?;
-        let (mut held, mut reads_left) = (vec![None; graph.value_count()], graph.use_counts());
-        graph.inputs.iter().zip(inputs).for_each(|(input, tensor)| held[input.index()] = Some(tensor.clone()));
-        let mut read = |held: &mut [Option<Tensor>], values: &[Value]| -> Result<Vec<Tensor>> {
-            let one = |&value: &Value| {
-                reads_left[value.index()] -= 1;
-                let slot = &mut held[value.index()];
-                let tensor = if reads_left[value.index()] == 0 { slot.take() } else { slot.clone() };
-                tensor.or_else(|| graph[value].tensor().cloned()).context("a tensor is read before it is written")
-            };
-            values.iter().map(one).collect()
-        };
-        for node in graph.nodes() {
-            let results = run_node(graph, node, &read(&mut held, &node.inputs)?)?;
-            for (&output, result) in node.outputs.iter().zip(results) {
-                watcher.iter_mut().for_each(|watch| watch(node, output, &result));
-                held[output.index()] = Some(result);
-            }
-        }
-        read(&mut held, &graph.outputs)
+impl Backend for Cpu {
+    type Handle = Tensor;
+
+    fn upload(&mut self, tensor: &Tensor) -> Result<Tensor> {
+        Ok(tensor.clone())
+    }
+
+    fn download(&mut self, handle: &Tensor) -> Result<Tensor> {
+        Ok(handle.clone())
+    }
+
+    fn run(&mut self, graph: &Graph, node: &Node, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+        run_node(graph, node, operands)
     }
 
     fn describe(&self) -> String {

@@ -1,6 +1,7 @@
 //! Runs graphs of builtins, as LiteRT would.
 
 mod cpu;
+mod interpreter;
 
 use anyhow::{Result, ensure};
 
@@ -17,18 +18,40 @@ pub enum Device {
 /// Is shown each tensor that an operator computes.
 pub type Watcher<'a> = &'a mut (dyn FnMut(&Node, Value, &Tensor) + Send);
 
-/// Runs the graphs of one model on one device.
+/// Runs the graphs of one model on one device. Variables keep their values from call to call.
 pub trait Engine: Send {
     fn call(&mut self, graph: &Graph, inputs: &[Tensor], watcher: Option<Watcher>) -> Result<Vec<Tensor>>;
+
+    /// Forgets all state, as if the model had just been loaded.
+    fn reset(&mut self);
 
     /// Where the calls so far have run, for the summary.
     fn describe(&self) -> String;
 }
 
+/// Counts the trips of all the loops in one call, to stop one that does not end.
+#[derive(Clone, Default)]
+pub struct Trips(usize);
+
+impl Trips {
+    pub const ERROR_CODE: &str = "endless-loop";
+    const MOST: usize = 100_000;
+
+    pub fn count_one(&mut self) -> Result<()> {
+        self.0 += 1;
+        let error = || Diagnostic::new(Self::ERROR_CODE, format!("a loop does not end within {} trips", Self::MOST));
+        ensure!(
+            self.0 <= Self::MOST,
+            error().help("check the loop's condition, or give inputs on which it ends sooner")
+        );
+        Ok(())
+    }
+}
+
 impl Device {
     pub fn engine(self) -> Result<Box<dyn Engine>> {
         match self {
-            Self::Cpu => Ok(Box::new(cpu::Cpu)),
+            Self::Cpu => Ok(Box::new(interpreter::Interpreter::new(cpu::Cpu))),
             Self::Gpu => Err(Diagnostic::new("no-gpu", "this build has no GPU engine").help("use the CPU").into()),
         }
     }

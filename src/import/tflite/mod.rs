@@ -2,6 +2,7 @@
 
 mod table;
 
+use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -14,8 +15,10 @@ use crate::diagnostic::Diagnostic;
 use crate::ir::schema::{
     self, buffer, model, operator, operator_code, port, quantization, signature, subgraph, tensor,
 };
-use crate::ir::{Constant, Facts, Field, Graph, Model, Node, Op, Port, Signature, Type, Value, Values};
+use crate::ir::{Constant, Facts, Field, Graph, Model, Node, Op, Port, Signature, Subgraph, Type, Value, Values, tfl};
 use crate::tensor::{DType, StringId, Tensor, element_count, files, shape_from};
+
+const MAX_NESTING: usize = 100;
 
 pub fn is_tflite(file: &[u8]) -> bool {
     file.get(4..8) == Some(schema::FILE_IDENTIFIER.as_bytes())
@@ -39,6 +42,8 @@ pub fn read(file: &Bytes) -> Result<Model> {
         codes: root.tables(model::OPERATOR_CODES)?,
         buffers: root.tables(model::BUFFERS)?,
         subgraphs: root.tables(model::SUBGRAPHS)?,
+        inner: RefCell::default(),
+        depth: Cell::new(0),
     };
     let signatures = match &root.tables(model::SIGNATURES)?[..] {
         [] => vec![reader.signature(None)?],
@@ -52,6 +57,9 @@ struct Reader<'a> {
     codes: Vec<Table<'a>>,
     buffers: Vec<Table<'a>>,
     subgraphs: Vec<Table<'a>>,
+    /// The subgraphs that operators name. One that is still being read is `None`.
+    inner: RefCell<FxHashMap<u32, Option<Subgraph>>>,
+    depth: Cell<usize>,
 }
 
 fn item<'a, T>(items: &'a [T], index: impl TryInto<usize> + Copy + std::fmt::Display, kind: &str) -> Result<&'a T> {
@@ -84,14 +92,30 @@ impl Reader<'_> {
         Ok(Signature { key, inputs, outputs, graph })
     }
 
+    fn inner(&self, index: u32) -> Result<Subgraph> {
+        let too_deep = || format!("subgraphs are nested more than {MAX_NESTING} deep");
+        if let Some(known) = self.inner.borrow().get(&index) {
+            return known.clone().with_context(|| format!("subgraph {index} is recursive: it runs itself"));
+        }
+        self.inner.borrow_mut().insert(index, None);
+        ensure!(self.depth.replace(self.depth.get() + 1) < MAX_NESTING, too_deep());
+        let graph = Subgraph::from(self.subgraph(index)?.0);
+        ensure!(graph.nesting() <= MAX_NESTING, too_deep());
+        self.depth.set(self.depth.get() - 1);
+        self.inner.borrow_mut().insert(index, Some(graph.clone()));
+        Ok(graph)
+    }
+
     /// The graph, and its values by tensor number.
     fn subgraph(&self, index: u32) -> Result<(Graph, Vec<Value>)> {
         let (table, mut graph, mut values) = (item(&self.subgraphs, index, "subgraph")?, Graph::default(), Vec::new());
+        let mut states = Vec::new();
         for described in table.tables(subgraph::TENSORS)? {
             let name = described.text(tensor::NAME)?;
             let value = graph.add_value(self.tensor(&described).with_context(|| format!("tensor `{name}`"))?);
             graph.offer_name(value, || name.into());
             values.push(value);
+            states.extend((described.scalar(tensor::IS_VARIABLE, 0u8)? != 0).then_some(value));
         }
         let listed = |table: &Table, slot: u16| -> Result<Values> {
             let value =
@@ -109,6 +133,7 @@ impl Reader<'_> {
             let origin = outputs.first().and_then(|&output| graph.name(output)).cloned().unwrap_or_default();
             graph.add_node(Node { op, inputs, outputs, origin });
         }
+        check_states(&graph, &states)?;
         graph.validate()?;
         Ok((graph, values))
     }
@@ -122,7 +147,6 @@ impl Reader<'_> {
             .map_or(Ok(Vec::new()), |table| table.scalars::<f32>(quantization::SCALE))?;
         ensure!(scaled.is_empty(), "quantized tensors are not supported");
         ensure!(!table.has(tensor::SPARSITY), "sparse tensors are not supported");
-        ensure!(table.scalar(tensor::IS_VARIABLE, 0u8)? == 0, "variable tensors are not supported");
         let sizes = |slot: u16| {
             Ok::<_, anyhow::Error>(table.scalars::<i32>(slot)?.into_iter().map(i64::from).collect::<Vec<_>>())
         };
@@ -179,19 +203,35 @@ impl Reader<'_> {
                 ensure!(options.scalar(slot, 0u8)? == 0, "option {slot} of {} is not supported", op.name());
             }
         }
-        op.with_fields(&mut |slot, default| field(options.as_ref(), slot, default))
+        op.with_fields(&mut |slot, default| self.field(options.as_ref(), slot, default))
+    }
+
+    /// The runtime reads a missing options table as zeros, and not as the defaults.
+    fn field(&self, options: Option<&Table>, slot: u16, default: Field) -> Result<Field> {
+        Ok(match default {
+            Field::Byte(default) => Field::Byte(options.map_or(Ok(0), |table| table.scalar(slot, default))?),
+            Field::Word(default) => Field::Word(options.map_or(Ok(0), |table| table.scalar(slot, default))?),
+            Field::Long(default) => Field::Long(options.map_or(Ok(0), |table| table.scalar(slot, default))?),
+            Field::Words(default) => Field::Words(options.map_or(Ok(default), |table| table.scalars(slot))?),
+            Field::Text(default) => Field::Text(options.map_or(Ok(default), |table| table.text(slot))?),
+            Field::Graph(_) => Field::Graph(self.inner(options.map_or(Ok(0), |table| table.scalar(slot, 0u32))?)?),
+        })
     }
 }
 
-/// The runtime reads a missing options table as zeros, and not as the defaults.
-fn field(options: Option<&Table>, slot: u16, default: Field) -> Result<Field> {
-    Ok(match default {
-        Field::Byte(default) => Field::Byte(options.map_or(Ok(0), |table| table.scalar(slot, default))?),
-        Field::Word(default) => Field::Word(options.map_or(Ok(0), |table| table.scalar(slot, default))?),
-        Field::Long(default) => Field::Long(options.map_or(Ok(0), |table| table.scalar(slot, default))?),
-        Field::Words(default) => Field::Words(options.map_or(Ok(default), |table| table.scalars(slot))?),
-        Field::Text(default) => Field::Text(options.map_or(Ok(default), |table| table.text(slot))?),
-    })
+/// An LSTM overwrites its state tensors. It is a pure function only if each is written anew for it, and for it alone.
+fn check_states(graph: &Graph, states: &[Value]) -> Result<()> {
+    let recurrent = graph.nodes().iter().filter(|node| matches!(node.op, Op::SequenceLstm(_)));
+    let mut used: Vec<Value> =
+        recurrent.filter_map(|node| node.inputs.get(tfl::SequenceLstm::STATES)).flatten().copied().collect();
+    used.sort();
+    let readers = graph.use_counts();
+    let is_fresh = |&state: &Value| graph.producer(state).is_some() && readers[state.index()] == 1;
+    ensure!(
+        used == states && states.iter().all(is_fresh),
+        "variable tensors that keep state between calls are not supported"
+    );
+    Ok(())
 }
 
 fn strings(data: &[u8], shape: &[usize]) -> Option<Tensor> {

@@ -2,10 +2,12 @@
 
 mod declare;
 mod elementwise;
+mod flow;
 mod index;
 mod layout;
 mod linear;
 mod options;
+mod recurrent;
 mod reduce;
 mod scatter;
 mod search;
@@ -41,7 +43,7 @@ impl Op {
     }
 
     pub fn effect(&self) -> Effect {
-        self.spec().effect
+        self.subgraphs().fold(self.spec().effect, |effect, subgraph| effect.max(subgraph.effect()))
     }
 
     pub fn check_operand_count(&self, count: usize) -> Result<()> {

@@ -5,6 +5,7 @@ use std::fmt;
 use anyhow::{Context, Result, bail};
 
 use crate::diagnostic::join;
+use crate::ir::Subgraph;
 use crate::kernels::{self, Edges, Unary};
 use crate::tensor::{DType, Tensor};
 
@@ -16,6 +17,8 @@ pub enum Field {
     Long(i64),
     Words(Vec<u32>),
     Text(String),
+    /// A file holds its number.
+    Graph(Subgraph),
 }
 
 /// Gives the field in a slot of an options table. It has the form of the default, which stands in if it is missing.
@@ -68,6 +71,7 @@ option_values! {
     String: Text, |value| value.clone(), |raw| raw, format!("{value:?}");
     Vec<i32>: Words, |value| bytemuck::cast_slice(value).to_vec(), |raw| bytemuck::cast_vec(raw), format!("[{}]", join(value, ","));
     Vec<f32>: Words, |value| bytemuck::cast_slice(value).to_vec(), |raw| bytemuck::cast_vec(raw), format!("[{}]", join(value, ","));
+    Subgraph: Graph, |value| value.clone(), |raw| raw, format!("(\n{})", join(value.to_string().lines().map(|line| format!("  {line}\n")), ""));
     DType: Byte, |value| value.tflite_code(), |raw| DType::from_tflite_code(raw).context("unknown dtype")?, value.to_string();
 }
 

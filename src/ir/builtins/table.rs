@@ -1,9 +1,10 @@
 //! The table of builtins: opcodes, options, versions and the runtimes' limits. `declare.rs` explains a row.
 
 use super::Class::{Elementwise, Moves, Reduces};
-use super::Effect::Varies;
+use super::Effect::{self, Varies};
 use super::declare::builtins;
 use super::{Activation, FieldReader, Mirror, OptionValue, Padding, Semantics, Setting, Spec, Usage, Version};
+use crate::ir::Subgraph;
 use crate::tensor::DType::{self, *};
 
 const MANY: usize = usize::MAX;
@@ -272,4 +273,26 @@ builtins! { |op, on|
         options 74 { 0 align_corners: bool, 1 half_pixel_centers: bool } .class(Moves).dtypes(&[F32, U8, I8, I16])
         [1 (1, 13), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if op.half_pixel_centers || op.align_corners,
          4 (2, 4) if on.is(0, I16)];
+
+    // Control flow, state and recurrence.
+    /// Takes one bool, and then the operands of both branches.
+    If "IF" = 118 (1..=MANY) options 92 { 0 then: Subgraph, 1 otherwise: Subgraph } .data(0) [1 (1, 15)];
+    While "WHILE" = 119 (0..=MANY) options 93 { 0 condition: Subgraph, 1 body: Subgraph } .data(0) [1 (1, 15)];
+    CallOnce "CALL_ONCE" = 129 (0..=0) options 103 { 0 initializer: Subgraph } .effect(Effect::Writes).data(0) [1 (2, 5)];
+    VarHandle "VAR_HANDLE" = 142 (0..=0) options 111 { 0 container: String, 1 shared_name: String }
+        .effect(Varies).data(0) [1 (2, 6)];
+    /// A file holds no options: the output tensor gives the type.
+    ReadVariable "READ_VARIABLE" = 143 (1..=1) options 0 { 0 dtype: DType = F32, 1 shape: Vec<i32> }
+        .effect(Varies).data(0) [1 (2, 6)];
+    AssignVariable "ASSIGN_VARIABLE" = 144 (2..=2) options 0 {} .effect(Effect::Writes).data(0) [1 (2, 6)];
+    /// The runtime maps strings to int64, or int64 to strings.
+    Hashtable "HASHTABLE" = 136 (0..=0) options 107 { 0 id: i32, 1 keys: DType = F32, 2 values: DType = F32 }
+        .effect(Varies).data(0) [1 (2, 5)];
+    /// Takes the table, the keys and a default.
+    HashtableFind "HASHTABLE_FIND" = 137 (3..=3) options 0 {} .effect(Varies).data(0) [1 (2, 5)];
+    HashtableImport "HASHTABLE_IMPORT" = 138 (3..=3) options 0 {} .effect(Effect::Writes).data(0) [1 (2, 5)];
+    HashtableSize "HASHTABLE_SIZE" = 139 (1..=1) options 0 {} .effect(Varies).data(0) [1 (2, 5)];
+    /// `recurrent.rs` names the operands.
+    SequenceLstm "UNIDIRECTIONAL_SEQUENCE_LSTM" = 44 (20..=24)
+        options 71 { 0 activation: Activation, 1 cell_clip: f32, 3 time_major: bool } [1 (1, 14)];
 }
