@@ -7,6 +7,8 @@ use super::{emit_changed, one};
 use crate::ir::{Builder, Dim, Op, Value, Values, tfl};
 use crate::tensor::DType::{self, *};
 
+type Conversion = fn(&mut Builder, Value, DType) -> Result<Value>;
+
 /// `wanted` holds the dtypes of the outputs.
 pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], dtype: DType, wanted: &[DType]) -> Result<Option<Values>> {
     let has_kernel = |carrier: &DType| op.spec().dtypes.contains(carrier);
@@ -22,7 +24,7 @@ pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], dtype: DType, wanted:
         4 if matches!(dtype, I32 | U32) => [I32, F32].into_iter().find(has_kernel).filter(|_| only_moves(op)),
         _ => None,
     };
-    let (carrier, convert): (DType, fn(&mut Builder, Value, DType) -> Result<Value>) = match (by_value, by_bits) {
+    let (carrier, convert): (DType, Conversion) = match (by_value, by_bits) {
         (Some(carrier), _) => (carrier, Builder::cast),
         (None, Some(carrier)) => (carrier, Builder::bitcast),
         _ if dtype == Str => return by_positions(b, op, inputs),

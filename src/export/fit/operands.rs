@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::{carriers, one, ranks, windows};
-use crate::ir::{Builder, Facts, Op, Usage, Value, Values};
+use crate::ir::{Builder, Facts, Op, Usage, Value, Values, tfl};
 use crate::tensor::DType::{self, *};
 use crate::tensor::axis_index;
 
@@ -31,6 +31,11 @@ fn reverses_one_run(x: &Facts, axes: &Facts) -> bool {
     axes.rank() == 1 && runs_of_axes(x, axes).map_or(axes.sizes() == [1], |runs| runs.len() == 1)
 }
 
+/// The older runtime takes one value for all of the indices of a SPARSE_TO_DENSE only where there is one index.
+fn shares_one_value(indices: &Facts, values: &Facts) -> bool {
+    indices.rank() > 0 && values.rank() == 0
+}
+
 pub fn check(op: &Op, usage: &Usage) -> Result<()> {
     let inputs = usage.inputs;
     for (at, input) in inputs.iter().enumerate() {
@@ -42,6 +47,7 @@ pub fn check(op: &Op, usage: &Usage) -> Result<()> {
         Op::Conv2D(_) | Op::DepthwiseConv2D(_) => {
             ensure!(windows::stopping_short(op, inputs).is_none(), "XNNPACK takes no SAME windows that stop short")
         }
+        Op::SparseToDense(_) => ensure!(!shares_one_value(inputs[0], inputs[2]), "TFLite needs a value for each index"),
         Op::Gather(_) => {
             ensure!(inputs[0].dtype != Str || inputs[0].rank() == 1, "TFLite gathers only from a list of strings")
         }
@@ -65,6 +71,11 @@ pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Valu
         (Op::Cast(cast), &[x]) => carriers::cast_through_int64(b, x, cast.to),
         (Op::ReverseV2(_), &[x, axes]) if !reverses_one_run(&b[x], &b[axes]) || b[x].rank() > op.spec().max_rank => {
             reverse_in_steps(b, op, x, axes).map(|reversed| Some(one(reversed)))
+        }
+        (Op::SparseToDense(_), &[indices, shape, value, default]) if shares_one_value(&b[indices], &b[value]) => {
+            let count = b.size_of(indices, &[0])?;
+            let values = b.emit(tfl::BroadcastTo {}, [value, count])?;
+            b.emit_all(op.clone(), [indices, shape, values, default]).map(Some)
         }
         (Op::Gather(_), &[x, _]) if b[x].dtype == Str && b[x].rank() > 1 => carriers::by_positions(b, op, inputs),
         _ => Ok(windows::rewrite(b, op, inputs)?.map(one)),

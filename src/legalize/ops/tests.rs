@@ -1,9 +1,11 @@
 //! Holds lowerings against `eval` where examples are too few: across whole domains, and on random slices.
 
 use anyhow::Result;
+use num_complex::Complex32;
 
 use crate::import::Attr;
 use crate::ir::{Builder, Name, Type, Value};
+use crate::kernels;
 use crate::legalize::find;
 use crate::tensor::Tensor;
 
@@ -88,6 +90,62 @@ fn einstein_sums_agree_in_every_order_of_labels() -> Result<()> {
         let [exact, lowered] =
             both_ways("Einsum", &[("equation".into(), Attr::Text(equation.clone().into()))], &inputs, ty)?;
         assert_eq!((exact.shape(), exact.to_floats()?), (lowered.shape(), lowered.to_floats()?), "{equation}");
+    }
+    Ok(())
+}
+
+#[test]
+fn fourier_transforms_agree_by_builtin_by_table_and_by_convolution() -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(3);
+    for length in [1, 2, 12, 16, 25, 1100] {
+        let mut draw = || random.f32() - 0.5;
+        let reals = Tensor::new([2, length], (0..2 * length).map(|_| draw()).collect());
+        let complexes = Tensor::new([2, length], (0..2 * length).map(|_| Complex32::new(draw(), draw())).collect());
+        let lengths = Tensor::vector(vec![length as i32]);
+        let cases = [
+            ("RFFT", vec![reals, lengths.clone()]),
+            ("IRFFT", vec![complexes.clone(), lengths]),
+            ("IFFT2D", vec![complexes]),
+        ];
+        for (name, inputs) in cases {
+            let [exact, lowered] = both_ways(name, &[], &inputs, Type::fixed(inputs[0].dtype(), &[2, length]))?;
+            let (exact, lowered) = (kernels::to_complexes(&exact)?, kernels::to_complexes(&lowered)?);
+            let largest = exact.iter().map(|z| z.norm_sqr()).fold(0.0, f64::max);
+            let close = exact.iter().zip(&lowered).all(|(want, got)| (want - got).norm_sqr() <= 1e-11 * largest);
+            assert!(close && exact.len() == lowered.len(), "{name} of length {length}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn suppression_keeps_the_same_boxes_among_ties_repeats_and_exact_limits() -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(4);
+    for limit in [0.0, 0.25, 0.5, 1.0f32] {
+        let mut draw = |count: usize| (0..count).map(|_| f32::from(random.u8(..4))).collect::<Vec<f32>>();
+        let inputs =
+            [Tensor::new([60, 4], draw(240)), Tensor::vector(draw(60)), Tensor::scalar(50), Tensor::scalar(limit)];
+        let [exact, lowered] =
+            both_ways("NonMaxSuppressionV2", &[], &inputs, Type::declared(inputs[0].dtype(), &[-1, 4]))?;
+        assert_eq!(exact, lowered, "at a limit of {limit}");
+    }
+    Ok(())
+}
+
+#[test]
+fn bands_of_diagonals_are_packed_alike_in_every_alignment() -> Result<()> {
+    let x = Tensor::new([2, 4, 5], (0..40).collect());
+    for align in ["LEFT_LEFT", "LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT"] {
+        for band in [[-2, 3], [1, 3], [-3, -1], [2, 2]] {
+            let attrs = [("align".into(), Attr::Text(align.into()))];
+            let (band, open) = (Tensor::vector(band.to_vec()), Type::declared(x.dtype(), &[-1; 3]));
+            let [packed, lowered] =
+                both_ways("MatrixDiagPartV3", &attrs, &[x.clone(), band.clone(), Tensor::scalar(-1)], open.clone())?;
+            assert_eq!(packed, lowered, "{align} {band:?}");
+            let blank = Tensor::zeros(x.dtype(), x.shape())?;
+            let [exact, lowered] = both_ways("MatrixSetDiagV3", &attrs, &[blank, packed, band.clone()], open)?;
+            assert_eq!(exact, lowered, "{align} {band:?}");
+        }
     }
     Ok(())
 }
