@@ -5,6 +5,7 @@
 
 mod carriers;
 mod floats;
+mod in_place;
 mod operands;
 mod ranks;
 mod recipes;
@@ -27,7 +28,7 @@ pub fn fit(graph: &Graph) -> Result<Graph> {
     let mut graph = if widened_dtypes(graph).is_empty() { graph.clone() } else { floats::widen(graph)? };
     for _ in 0..MAX_ROUNDS {
         if graph.nodes().iter().all(|node| check(&graph, node).is_ok()) {
-            return Ok(graph);
+            return in_place::protect(graph);
         }
         graph = graph.rebuilt(&mut |b, node, inputs| match check(&graph, node) {
             Ok(()) => copy(b, node, inputs),
@@ -39,7 +40,7 @@ pub fn fit(graph: &Graph) -> Result<Graph> {
             bail!(refusal(error).at_node(&node.origin));
         }
     }
-    Ok(graph)
+    in_place::protect(graph)
 }
 
 fn check(graph: &Graph, node: &Node) -> Result<()> {

@@ -119,3 +119,19 @@ fn what_cannot_fit_names_its_node() {
     let message = fit(&graph).unwrap_err().to_string();
     assert!(message.contains("compare") && message.contains("uint64"), "{message}");
 }
+
+#[test]
+fn a_view_of_a_tensor_that_is_read_again_is_copied_before_it_is_overwritten() {
+    let fitted = |is_read_again: bool| {
+        let graph = graph_of(&[counting(F32, &[2, 3])], false, &|b, x| {
+            b.formula([x[0]], |[x]| {
+                let in_place = x.exp() * 2.0;
+                let result = (in_place.reshape(&[6]) + 1.0).tanh().reshape(&[2, 3]);
+                if is_read_again { result.max(in_place) } else { result }
+            })
+        });
+        names(&fit(&graph).unwrap())[..5].join(" ")
+    };
+    assert_eq!(fitted(true), "EXP MUL RESHAPE MAXIMUM ADD");
+    assert_eq!(fitted(false), "EXP MUL RESHAPE ADD TANH");
+}
