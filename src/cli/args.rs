@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::import::{self, Selection, Source};
 use crate::legalize::OpCatalog;
-use crate::runtime::Device;
+use crate::runtime::{Device, Precision};
 use crate::tensor::npz;
 use crate::verify;
 
@@ -75,11 +75,11 @@ pub enum Devices {
 }
 
 impl Devices {
-    pub fn list(self) -> Vec<Device> {
+    pub fn list(self, precision: Precision) -> Vec<Device> {
         match self {
             Self::Cpu => vec![Device::Cpu],
-            Self::Gpu => vec![Device::Gpu],
-            Self::All => vec![Device::Cpu, Device::Gpu],
+            Self::Gpu => vec![Device::Gpu(precision)],
+            Self::All => vec![Device::Cpu, Device::Gpu(precision)],
             Self::None => Vec::new(),
         }
     }
@@ -100,6 +100,9 @@ pub struct CheckArgs {
     /// The error allowed, as a share of an output's largest magnitude [default: 1e-4 for float32]
     #[arg(long, value_name = "X", value_parser = parse_tolerance)]
     pub tolerance: Option<f64>,
+    /// The arithmetic of the GPU
+    #[arg(long, default_value = "f32")]
+    pub precision: Precision,
 }
 
 fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
@@ -111,8 +114,14 @@ fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
 
 impl CheckArgs {
     pub fn options(&self, devices: Devices) -> Result<verify::Options> {
+        if self.precision == Precision::F16 && matches!(devices, Devices::Cpu | Devices::None) {
+            bail!(
+                Diagnostic::new("bad-flag", "--precision f16 applies to the GPU alone")
+                    .help("verify on `gpu` or `all`")
+            );
+        }
         let data = self.data.as_deref().map(npz::read).transpose()?;
-        Ok(verify::Options { devices: devices.list(), data, tolerance: self.tolerance, layers: false })
+        Ok(verify::Options { devices: devices.list(self.precision), data, tolerance: self.tolerance, layers: false })
     }
 }
 

@@ -42,6 +42,11 @@ enum Status {
 const FAILURE: u8 = 2;
 
 pub fn main() -> ExitCode {
+    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // Without a desktop, Mesa's layer for choosing the display's GPU prints an error of its own.
+        // SAFETY: no other thread exists yet.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
     std::panic::set_hook(Box::new(|panic| {
         let bug = Diagnostic::new("internal", panic.to_string().replace('\n', " "));
         say(bug.help("this is a bug in tf2lite; please report it with the command and, if you can, the model"));

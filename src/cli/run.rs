@@ -10,6 +10,7 @@ use crate::diagnostic::{Diagnostic, quoted_list};
 use crate::import::tflite;
 use crate::ir::Port;
 use crate::progress::Progress;
+use crate::runtime::Precision;
 use crate::tensor::{NamedTensors, Tensor, files, npz};
 use crate::verify::{Evaluator, bind_data};
 
@@ -70,7 +71,7 @@ fn run_file(args: &Args, data: &NamedTensors) -> Result<NamedTensors> {
     let signature = &model.signatures[choose(&keys, wanted)?];
     let graph = &signature.graph;
     let inputs = bind_data(data, &signature.inputs, graph.inputs.iter().map(|&input| &graph[input].ty))?;
-    Ok(named(&signature.outputs, args.device.list()[0].engine()?.call(graph, &inputs, None)?))
+    Ok(named(&signature.outputs, args.device.list(Precision::F32)[0].engine()?.call(graph, &inputs, None)?))
 }
 
 fn run_source(args: &Args, data: &NamedTensors) -> Result<NamedTensors> {

@@ -27,7 +27,7 @@ pub fn judge(checks: &[Check], file: &Path, required: bool) -> Result<Status> {
         match &check.verdict {
             Verdict::Differs { message, first } => {
                 let mut error = Diagnostic::new("mismatch", message).in_file(file);
-                error.notes.extend(place);
+                error.notes.extend(place.into_iter().chain(check.notes.iter().cloned()));
                 if let Some(layer) = first {
                     let found = format!(
                         "this is the first tensor that differs ({} in the model, {} in the file)",

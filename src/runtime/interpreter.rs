@@ -27,6 +27,10 @@ pub trait Backend: Send {
 
     /// Where the calls so far have run, for the summary.
     fn describe(&self) -> String;
+
+    fn take_notes(&mut self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 #[derive(Clone)]
@@ -70,6 +74,10 @@ impl<B: Backend> Engine for Interpreter<B> {
 
     fn describe(&self) -> String {
         self.backend.describe()
+    }
+
+    fn take_notes(&mut self) -> Vec<String> {
+        self.backend.take_notes()
     }
 }
 

@@ -1,6 +1,8 @@
 //! Runs graphs of builtins, as LiteRT would.
 
 mod cpu;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod interpreter;
 
 use anyhow::{Result, ensure};
@@ -12,7 +14,14 @@ use crate::tensor::Tensor;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Device {
     Cpu,
-    Gpu,
+    Gpu(Precision),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Precision {
+    F32,
+    /// Rounds weights and every tensor to float16, as a phone's GPU does
+    F16,
 }
 
 /// Is shown each tensor that an operator computes.
@@ -27,6 +36,9 @@ pub trait Engine: Send {
 
     /// Where the calls so far have run, for the summary.
     fn describe(&self) -> String;
+
+    /// What else the user should know about the calls since this was last asked.
+    fn take_notes(&mut self) -> Vec<String>;
 }
 
 /// Counts the trips of all the loops in one call, to stop one that does not end.
@@ -52,7 +64,10 @@ impl Device {
     pub fn engine(self) -> Result<Box<dyn Engine>> {
         match self {
             Self::Cpu => Ok(Box::new(interpreter::Interpreter::new(cpu::Cpu))),
-            Self::Gpu => Err(Diagnostic::new("no-gpu", "this build has no GPU engine").help("use the CPU").into()),
+            #[cfg(feature = "gpu")]
+            Self::Gpu(precision) => Ok(Box::new(interpreter::Interpreter::new(gpu::Gpu::new(precision)?))),
+            #[cfg(not(feature = "gpu"))]
+            Self::Gpu(_) => Err(Diagnostic::new("no-gpu", "this build has no GPU engine").help("use the CPU").into()),
         }
     }
 }

@@ -19,8 +19,11 @@ use trial::{Agreement, Mismatch, Sides, Trial};
 
 use crate::import::Source;
 use crate::ir::{Graph, Model, Type};
-use crate::runtime::Device;
+use crate::runtime::{Device, Precision};
 use crate::tensor::{NamedTensors, Tensor};
+
+/// Every layer rounds to float16 there, and the errors add up.
+const FLOAT16_GPU_TOLERANCE: f64 = 3e-2;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -66,15 +69,18 @@ pub fn verify(source: &Source, model: &Model, options: &Options) -> Result<Vec<C
     for device in &options.devices {
         let mut engine = device.engine()?;
         for pair in &pairs {
-            let mut sides = Sides { source, engine: &mut *engine, tolerance: options.tolerance };
+            let tolerance =
+                options.tolerance.or((*device == Device::Gpu(Precision::F16)).then_some(FLOAT16_GPU_TOLERANCE));
+            let mut sides = Sides { source, engine: &mut *engine, tolerance };
             let data = options.data.as_ref().filter(|_| data_fits_none || is_named(pair));
-            let check = match (pair.input_types(), data) {
+            let mut check = match (pair.input_types(), data) {
                 (Err(message), _) => differs(message),
                 (Ok(types), Some(data)) => {
                     check_on(&mut sides, pair, &bind_data(data, &pair.source.inputs, &types)?, options)?
                 }
                 (Ok(types), None) => check_on_made_inputs(&mut sides, pair, &types, options)?,
             };
+            check.notes.extend(engine.take_notes());
             checks.push(Check { signature: pair.source.key.clone(), device: engine.describe(), ..check });
         }
     }

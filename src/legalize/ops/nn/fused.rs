@@ -14,6 +14,7 @@ impl Chain {
     fn read(first: &str, attrs: &mut Attrs) -> Result<Self> {
         let row = |name: &str| find(name).with_context(|| format!("`{name}` is not in the op table"));
         attrs.choice("filter_format", &[("HWIO", ())])?;
+        ensure!(attrs.or("padding_list", Vec::<i64>::new())?.is_empty(), "`padding_list` is not supported");
         let settings = [
             ("data_format".into(), attrs.or("data_format", Attr::Text("NHWC".into()))?),
             ("epsilon".into(), attrs.or("epsilon", Attr::Float(1e-4))?),
