@@ -1,0 +1,112 @@
+//! Holds the op table against TensorFlow's own definitions, and docs/ops.md against the tables.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use serde_json::Value;
+use tf2lite::diagnostic::join;
+use tf2lite::import::Attr;
+use tf2lite::ir::{Name, Op};
+use tf2lite::legalize::{FAMILIES, TfOp};
+use tf2lite::tensor::{DType, MAX_RANK, Tensor};
+
+fn rows() -> impl Iterator<Item = TfOp> {
+    FAMILIES.iter().flat_map(|family| family.1())
+}
+
+fn project_file(name: &str) -> std::path::PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
+}
+
+fn ops_page() -> String {
+    let mut page = String::from(
+        "# Supported ops\n\n<!-- Generated from the tables. Update it with `UPDATE_DOCS=1 cargo test --test op_table`. -->\n\n\
+         ## TensorFlow ops\n\nOps marked * convert only where their inputs are constant. Function calls, placeholders, \
+         variables that keep their values and debugging ops are resolved while the model is read.\n",
+    );
+    for (title, rows) in FAMILIES {
+        let mut names: Vec<String> =
+            rows().iter().map(|row| format!("`{}`{}", row.name, if row.lowers { "" } else { "*" })).collect();
+        names.sort();
+        write!(page, "\n### {title}\n\n{}\n", join(names.chunks(5).map(|line| line.join(", ")), ",\n")).unwrap();
+    }
+    page += "\n## TFLite builtins\n\nThese are written, and run by `verify` and `run`. A graph is fitted to the dtypes and ranks \
+             here, which both LiteRT 2.3 and TensorFlow 2.21 take.\n\n| Builtin | Unquantized dtypes | Highest rank |\n|---|---|---|\n";
+    let mut builtins: Vec<_> = Op::all().iter().map(Op::spec).filter(|spec| spec.code.is_some()).collect();
+    builtins.sort_by_key(|spec| spec.name);
+    for spec in builtins {
+        let dtypes = if spec.dtypes == DType::ALL { "any".into() } else { join(spec.dtypes, ", ") };
+        let rank = if spec.max_rank == MAX_RANK { "any".into() } else { spec.max_rank.to_string() };
+        writeln!(page, "| `{}` | {dtypes} | {rank} |", spec.name).unwrap();
+    }
+    page
+}
+
+#[test]
+fn the_ops_page_is_current() {
+    let path = project_file("docs/ops.md");
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(&path, ops_page()).unwrap();
+    }
+    assert!(std::fs::read_to_string(path).unwrap() == ops_page(), "run `UPDATE_DOCS=1 cargo test --test op_table`");
+}
+
+#[test]
+fn each_op_has_one_row() {
+    let mut seen = std::collections::HashSet::new();
+    let repeated: Vec<&str> = rows().map(|row| row.name).filter(|&name| !seen.insert(name)).collect();
+    assert_eq!(repeated, [""; 0]);
+}
+
+fn definitions() -> Value {
+    serde_json::from_slice(&std::fs::read(project_file("testdata/op_facts.json")).unwrap()).unwrap()
+}
+
+#[test]
+fn outputs_have_tensorflows_names() {
+    let definitions = definitions();
+    let wrong = rows().filter(|row| {
+        let facts = definitions.get(row.name).unwrap_or_else(|| panic!("run testdata/op_facts.py to add {}", row.name));
+        let names = facts["outputs"].as_array().unwrap();
+        names.len() > 1 && row.outputs.get(..names.len()).is_none_or(|own| *names != own)
+    });
+    assert_eq!(wrong.map(|row| row.name).collect::<Vec<_>>(), [""; 0]);
+}
+
+/// An attribute from its stored example.
+fn attr(kind: &str, example: &Value) -> Attr {
+    match (kind, example) {
+        (_, Value::Array(items)) => Attr::List(items.iter().map(|item| attr(kind, item)).collect()),
+        ("shape", _) => Attr::Shape(Some(Vec::new())),
+        ("tensor", _) => Attr::Tensor(Tensor::scalar(0f32)),
+        ("func", _) => Attr::Function("function".into()),
+        ("type", _) => {
+            let code = example.as_i64().unwrap() as i32;
+            Attr::Type(
+                DType::ALL.iter().copied().find(|dtype| dtype.tensorflow_code() == code).or(Some(DType::U8)),
+                code,
+            )
+        }
+        ("float", _) => Attr::Float(example.as_f64().unwrap() as f32),
+        ("int", _) => Attr::Int(example.as_i64().unwrap()),
+        ("bool", _) => Attr::Bool(example.as_bool().unwrap()),
+        _ => Attr::Text(example.as_str().unwrap().to_owned().into()),
+    }
+}
+
+#[test]
+fn every_declared_attribute_is_read_or_waived() {
+    let (definitions, mut faults) = (definitions(), Vec::new());
+    for row in rows() {
+        let declared = definitions[row.name]["attrs"].as_object().unwrap();
+        let given: Vec<(Name, Attr)> = declared
+            .iter()
+            .map(|(name, fact)| (name.as_str().into(), attr(fact[0].as_str().unwrap(), &fact[1])))
+            .collect();
+        match row.bind(&given) {
+            Ok((_, unread)) => faults.extend(unread.iter().map(|(name, _)| format!("{} ignores `{name}`", row.name))),
+            Err(error) => faults.push(format!("{} cannot be read: {error}", row.name)),
+        }
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+}
