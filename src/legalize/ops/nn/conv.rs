@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::window::{Geometry, check_volume, pad_explicitly};
-use crate::ir::{Builder, Dim, Value, tfl};
+use crate::ir::{Builder, Dim, Type, Value, tfl};
 use crate::kernels::{self, Epilogue, FilterLayout, Slide};
 use crate::legalize::TfOp;
 use crate::tensor::Tensor;
@@ -70,6 +70,12 @@ fn lower_conv2d(b: &mut Builder, x: Value, filter: Value, slides: [Slide; 2]) ->
     b.emit(tfl::Conv2D { padding, stride_w, stride_h, dilation_w, dilation_h, ..Default::default() }, operands)
 }
 
+fn eval_conv3d(x: &Tensor, filter: &Tensor, slides: [Slide; 3]) -> Result<Tensor> {
+    let windows: Vec<_> = filter.shape().iter().copied().zip(slides).collect();
+    check_volume(&Type::fixed(x.dtype(), x.shape()), &windows)?;
+    kernels::conv3d(x, filter, slides, &Epilogue::default())
+}
+
 fn lower_conv3d(b: &mut Builder, x: Value, filter: Value, slides: [Slide; 3]) -> Result<Value> {
     b.require_floats(x, "input")?;
     let windows = (0..3).map(|axis| Ok((b.required_size(filter, axis)?, slides[axis])));
@@ -91,7 +97,7 @@ fn convolution(name: &'static str) -> TfOp {
         },
         |geometry, [x, filter]| {
             geometry.format.eval(x, |x| match geometry.slides.len() {
-                5 => kernels::conv3d(x, filter, geometry.spatial()?, &Epilogue::default()),
+                5 => eval_conv3d(x, filter, geometry.spatial()?),
                 _ => eval_conv2d(x, filter, geometry.spatial()?),
             })
         },

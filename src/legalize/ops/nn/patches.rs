@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::window::{Format, Geometry, check_volume, listed_span};
-use crate::ir::{Builder, Value, tfl};
+use crate::ir::{Builder, Type, Value, tfl};
 use crate::kernels::{self, Binary, Reduction, Slide};
 use crate::legalize::{Attrs, TfOp};
 use crate::tensor::{DType, Tensor, element_count};
@@ -46,6 +46,7 @@ fn extraction(name: &'static str, read: fn(&mut Attrs) -> Result<Windows>) -> Tf
         name,
         read,
         |windows, [x]| {
+            check_volume(&Type::fixed(x.dtype(), x.shape()), windows)?;
             let seen = kernels::patches(x, windows, 0.0)?;
             let (places, patch) = seen.shape().split_at(x.rank() - 1);
             seen.reshaped(&[places, &[patch[0] * patch[1]]].concat())

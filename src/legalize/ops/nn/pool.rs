@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::conv::steps;
 use super::window::{Geometry, builtin_padding, check_volume, explicit_edges, pad_explicitly};
-use crate::ir::{Builder, Value, tfl};
+use crate::ir::{Builder, Type, Value, tfl};
 use crate::kernels::{self, Pooling, Slide};
 use crate::legalize::{Attrs, TfOp};
 use crate::tensor::Tensor;
@@ -31,7 +31,10 @@ impl Pool {
 
     fn eval(&self, x: &Tensor) -> Result<Tensor> {
         ensure!(x.rank() == self.windows.len() + 1, "`ksize` does not suit {x}");
-        self.geometry.format.eval(x, |x| kernels::pool(self.pooling, x, &self.windows))
+        self.geometry.format.eval(x, |x| {
+            check_volume(&Type::fixed(x.dtype(), x.shape()), &self.windows)?;
+            kernels::pool(self.pooling, x, &self.windows)
+        })
     }
 
     fn emit_2d(&self, b: &mut Builder, x: Value, windows: [(usize, Slide); 2]) -> Result<Value> {
