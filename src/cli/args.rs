@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 
+use super::report;
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::import::{self, Selection, Source};
 use crate::legalize::OpCatalog;
@@ -103,6 +104,9 @@ pub struct CheckArgs {
     /// The arithmetic of the GPU
     #[arg(long, default_value = "f32")]
     pub precision: Precision,
+    /// Write the result, with the error layer by layer, as JSON or as one HTML page
+    #[arg(long, value_name = "FILE.json|FILE.html", value_parser = report::parse_path)]
+    pub report: Option<PathBuf>,
 }
 
 fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
@@ -120,8 +124,25 @@ impl CheckArgs {
                     .help("verify on `gpu` or `all`")
             );
         }
+        if devices == Devices::None && (self.data.is_some() || self.tolerance.is_some() || self.report.is_some()) {
+            let error =
+                Diagnostic::new("bad-flag", "--data, --tolerance and --report have no effect with --verify none");
+            bail!(error.help("leave out one or the other"));
+        }
         let data = self.data.as_deref().map(npz::read).transpose()?;
-        Ok(verify::Options { devices: devices.list(self.precision), data, tolerance: self.tolerance, layers: false })
+        Ok(verify::Options {
+            devices: devices.list(self.precision),
+            data,
+            tolerance: self.tolerance,
+            layers: self.report.is_some(),
+        })
+    }
+
+    /// Writes the report on `file`, if one was asked for.
+    pub fn report(&self, file: &Path, checks: &[verify::Check], source: &Source) -> Result<()> {
+        let Some(path) = &self.report else { return Ok(()) };
+        check_not_an_input(path, source.files.iter().chain(&self.data).chain([&file.to_owned()]))?;
+        report::write(path, file, checks)
     }
 }
 
@@ -138,7 +159,7 @@ pub fn check_not_an_input<'a>(output: &Path, inputs: impl IntoIterator<Item = &'
     let Ok(target) = output.canonicalize() else { return Ok(()) };
     if inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target)) {
         let error = Diagnostic::new("output-is-input", "the output would replace a file that this run reads");
-        bail!(error.in_file(output).help("give -o another name"));
+        bail!(error.in_file(output).help("give the output another name"));
     }
     Ok(())
 }

@@ -54,6 +54,7 @@ pub fn run(args: Args) -> Result<Status> {
     let conversion = crate::convert(&source, &file, &checking, &progress)
         .map_err(|error| args.model.blame(blame_data(error, args.checking.data.as_deref())))?;
     let timings = progress.finish();
+    args.checking.report(&output, &conversion.checks, &source)?;
     let required = args.verify.is_some() || args.checking.data.is_some();
     if summary::judge(&conversion.checks, &args.model.model, required)? == Status::Differs {
         say(format!("\n{} was not written", output.display()));

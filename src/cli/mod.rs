@@ -2,6 +2,7 @@
 
 mod args;
 mod convert;
+mod report;
 mod run;
 mod summary;
 mod verify;

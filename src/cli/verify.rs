@@ -29,6 +29,7 @@ pub fn run(args: Args) -> Result<Status> {
     let checks = progress.stage("verifying", || crate::verify::verify(&source, &model, &options));
     drop(progress);
     let checks = checks.map_err(|error| blame_data(error, args.checking.data.as_deref()))?;
+    args.checking.report(&args.file, &checks, &source)?;
     let status = summary::judge(&checks, &args.file, true)?;
     print(&summary::checks(&checks))?;
     Ok(status)

@@ -41,6 +41,8 @@ pub struct Check {
     pub signature: String,
     pub device: String,
     pub verdict: Verdict,
+    /// The error that was allowed: that of the output at fault, else the widest.
+    pub tolerance: Option<f64>,
     pub notes: Vec<String>,
     pub layers: Vec<Layer>,
 }
@@ -89,13 +91,24 @@ pub fn verify(source: &Source, model: &Model, options: &Options) -> Result<Vec<C
 
 impl Check {
     fn new(verdict: Verdict) -> Self {
-        Self { signature: String::new(), device: String::new(), verdict, notes: Vec::new(), layers: Vec::new() }
+        Self {
+            signature: String::new(),
+            device: String::new(),
+            verdict,
+            tolerance: None,
+            notes: Vec::new(),
+            layers: Vec::new(),
+        }
     }
 
     fn of_mismatch(sides: &mut Sides, pair: &Pair, inputs: &[Tensor], mismatch: Mismatch) -> Result<Self> {
         let layers = layers::compare(pair, &mut Evaluator::new(sides.source), sides.engine, inputs)?;
         let first = layers.iter().find(|layer| layer.error > mismatch.tolerance).cloned();
-        Ok(Self { layers, ..Self::new(Verdict::Differs { message: mismatch.message, first }) })
+        Ok(Self {
+            layers,
+            tolerance: Some(mismatch.tolerance),
+            ..Self::new(Verdict::Differs { message: mismatch.message, first })
+        })
     }
 
     fn of_agreement(
@@ -106,6 +119,7 @@ impl Check {
         options: &Options,
     ) -> Result<Self> {
         let mut check = Self::new(Verdict::Verified { largest_error: agreement.largest_error });
+        check.tolerance = agreement.answers.iter().map(|answer| sides.tolerance_for(answer)).reduce(f64::max);
         for (port, _) in pair.source.outputs.iter().zip(&agreement.answers).filter(|(_, answer)| answer.random) {
             check.notes.push(format!("`{}` is random, so only its shape and dtype were checked", port.name));
         }

@@ -8,6 +8,8 @@ mod map;
 mod movement;
 mod reduce;
 mod split;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

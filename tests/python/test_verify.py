@@ -1,0 +1,129 @@
+"""What `verify` says: about ties, about checks that show nothing, in reports, and on the GPU."""
+
+import json
+import os
+import random
+
+import numpy as np
+import pytest
+from stored import Case, tf2lite
+
+
+def graph(folder, shape, *nodes, dtype="DT_FLOAT"):
+    """A text GraphDef with the input `x`. A node is its name, its op and its inputs; a number is a float constant."""
+    dims = " ".join(f"dim {{ size: {size} }}" for size in shape)
+    lines = [
+        f'node {{ name: "x" op: "Placeholder" attr {{ key: "dtype" value {{ type: {dtype} }} }} '
+        f'attr {{ key: "shape" value {{ shape {{ {dims} }} }} }} }}'
+    ]
+    for name, op, *inputs in nodes:
+        for at, number in enumerate(inputs):
+            if not isinstance(number, str):
+                kind, field = ("DT_INT32", "int_val") if isinstance(number, int) else ("DT_FLOAT", "float_val")
+                inputs[at] = f"{name}/{at}"
+                value = f'key: "value" value {{ tensor {{ dtype: {kind} {field}: {number} }} }}'
+                lines.append(f'node {{ name: "{inputs[at]}" op: "Const" attr {{ {value} }} }}')
+        lines.append(f'node {{ name: "{name}" op: "{op}" input: {json.dumps(inputs)} }}')
+    folder.mkdir(exist_ok=True)
+    (folder / "model.pbtxt").write_text("\n".join(lines))
+    return folder / "model.pbtxt"
+
+
+def converted(model, *flags):
+    tf2lite("convert", model, "-o", model.with_suffix(".tflite"), "--verify", "none", *flags)
+    return model.with_suffix(".tflite")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "reason"),
+    [
+        ([("a", "Abs", "x"), ("b", "Sub", -1.0, "a"), ("y", "Log", "b")], "NaN"),
+        ([("a", "Abs", "x"), ("y", "Less", "a", -1.0)], "the same for every input"),
+        ([("y", "GatherV2", "x", 99, 0)], "rejects"),
+    ],
+)
+def test_a_check_that_shows_nothing_is_not_called_verified(tmp_path, nodes, reason):
+    model = graph(tmp_path, [4], *nodes)
+    said = tf2lite("convert", model, "-o", tmp_path / "model.tflite").stdout.splitlines()[-1]
+    assert said.startswith("not verified")
+    assert reason in said
+    assert reason in tf2lite("verify", model, tmp_path / "model.tflite", status=2).stderr
+    tf2lite("convert", model, "-o", tmp_path / "other.tflite", "--verify", "cpu", status=2)
+    assert not (tmp_path / "other.tflite").exists()
+
+
+def test_other_inputs_are_tried(tmp_path):
+    model = graph(tmp_path, [4], ("a", "Sub", "x", 100.0), ("y", "Relu", "a"))
+    assert "\nverified" in tf2lite("convert", model, "-o", tmp_path / "model.tflite").stdout
+
+
+def test_the_edge_of_a_floor_is_no_alarm_but_a_real_difference_is(tmp_path):
+    """41 / 41 is 1, but 41 times the nearest float to 1/41 is just below it."""
+    model = graph(tmp_path, [64], ("a", "RealDiv", "x", 41.0), ("y", "Floor", "a"))
+    np.savez(tmp_path / "data.npz", x=[41.0, *np.linspace(0.3, 500, 63)])
+
+    def verify(factor, status):
+        other = converted(graph(tmp_path / "other", [64], ("a", "Mul", "x", factor), ("y", "Floor", "a")))
+        return tf2lite("verify", model, other, "--data", tmp_path / "data.npz", status=status)
+
+    assert "1 element that rounding alone decides" in verify(1 / 41, 0).stdout
+    assert "node `a`" in verify(1 / 42, 1).stderr
+
+
+def test_reports_keep_names_as_text(tmp_path):
+    name = "<script>&amp"
+    model = graph(tmp_path, [4], ("a", "Tanh", "x"), (name, "Sin", "a"), ("y", "Exp", name))
+    other = converted(graph(tmp_path / "other", [4], ("a", "Tanh", "x"), (name, "Cos", "a"), ("y", "Exp", name)))
+    for report in ("report.json", "report.html"):
+        tf2lite("verify", model, other, "--report", tmp_path / report, status=1)
+    (check,) = json.loads((tmp_path / "report.json").read_text())["checks"]
+    assert (check["verdict"], [layer["error"] > 0.1 for layer in check["layers"]]) == ("differs", [False, True, True])
+    assert [check["first_difference"][key] for key in ("tensor", "op", "operator")] == [name, "Sin", "COS"]
+    page = (tmp_path / "report.html").read_text()
+    assert ("<script" not in page, "&lt;script&gt;&amp;amp" in page, page.count("<circle")) == (True, True, 3)
+
+
+def test_a_damaged_file_never_crashes(tmp_path):
+    case, path, rng = Case("convnet"), tmp_path / "model.tflite", random.Random(0)
+    case.tf2lite("convert", "-o", path)
+    np.savez(tmp_path / "in.npz", **case.calls()[0][1])
+    whole, statuses = path.read_bytes(), set()
+    for _ in range(150):
+        damaged = bytearray(whole[: rng.choice([len(whole)] * 9 + [rng.randrange(8, len(whole))])])
+        damaged[rng.randrange(8, len(damaged))] = rng.choice([0, 1, 127, 255])
+        path.write_bytes(damaged)
+        done = tf2lite("run", path, "--data", tmp_path / "in.npz", "-o", tmp_path / "out.npz", status=None)
+        assert "error[internal]" not in done.stderr
+        statuses.add(done.returncode)
+    assert statuses == {0, 2}
+
+
+@pytest.mark.skipif(os.name != "posix" or os.uname().sysname != "Linux", reason="only Vulkan's drivers can be hidden")
+def test_asking_for_a_missing_gpu_is_an_error(tmp_path):
+    hidden = os.environ | {"VK_ICD_FILENAMES": "none.json", "VK_DRIVER_FILES": "none.json"}
+    done = Case("convnet").tf2lite("convert", "-o", tmp_path / "model.tflite", "--verify", "gpu", status=2, env=hidden)
+    assert "error[no-gpu]" in done.stderr
+
+
+def test_float16_names_the_first_overflow(gpu, tmp_path):
+    model = graph(tmp_path, [64], ("a", "Mul", "x", 500.0), ("big", "Square", "a"), ("y", "Sqrt", "big"))
+    flags = ["verify", model, converted(model), "--device", "gpu"]
+    tf2lite(*flags)
+    assert "`big` (SQUARE) is the first tensor that overflows" in tf2lite(*flags, "--precision", "f16", status=1).stderr
+
+
+def test_float16_rounds(gpu, tmp_path):
+    case, report = Case("convnet"), tmp_path / "report.json"
+    case.tf2lite(
+        "convert", "-o", tmp_path / "model.tflite", "--verify", "gpu", "--precision", "f16", "--report", report
+    )
+    assert 1e-5 < json.loads(report.read_text())["checks"][0]["largest_error"] < 1e-2
+
+
+@pytest.mark.parametrize("op", ["Sum", "Cumsum", "MatMul"])
+def test_long_sums_on_the_gpu(gpu, tmp_path, op):
+    """Longer than the 65,535 turns after which lavapipe ends a loop."""
+    squares = [("a", "Square", "x"), ("b", "Floor", "a")]
+    last = [("c", "ExpandDims", "b", 0), ("d", "ExpandDims", "b", 1), ("y", op, "c", "d")]
+    model = graph(tmp_path, [300_000], *squares, *(last if op == "MatMul" else [("y", op, "b", 0)]))
+    assert "on the CPU" not in tf2lite("verify", model, converted(model), "--device", "gpu").stdout
