@@ -3,6 +3,7 @@
 mod buffers;
 pub mod fit;
 mod flatbuffer;
+mod loops;
 mod outputs;
 
 use std::io::{self, Seek, Write};
@@ -10,21 +11,25 @@ use std::io::{self, Seek, Write};
 use anyhow::Result;
 
 use crate::diagnostic::{Diagnostic, Diagnostics};
-use crate::ir::{Graph, Model, Usage};
+use crate::ir::{Graph, Model, Part, Usage};
 
 /// Rewrites each graph into one that the runtimes take, or says which nodes they do not.
 pub fn prepare(mut model: Model) -> Result<Model> {
     let mut found = Diagnostics::default();
     for signature in &mut model.signatures {
-        signature.graph = prepare_graph(std::mem::take(&mut signature.graph), false)?;
+        signature.graph = prepare_graph(std::mem::take(&mut signature.graph), Part::Signature)?;
     }
     model.graphs().into_iter().for_each(|graph| found.absorb(check_limits(graph)));
     found.into_result().map(|()| model)
 }
 
-fn prepare_graph(mut graph: Graph, is_loop_body: bool) -> Result<Graph> {
-    graph.change_subgraphs(|inner, is_loop_body| prepare_graph(inner.clone(), is_loop_body))?;
-    outputs::separate(&fit::fit(&graph)?, is_loop_body)
+fn prepare_graph(graph: Graph, part: Part) -> Result<Graph> {
+    let mut graph = loops::add_spare_rows(graph)?;
+    graph.change_subgraphs(|inner, part| prepare_graph(inner.clone(), part))?;
+    if part == Part::Branch {
+        graph = outputs::compute_late(graph)?;
+    }
+    outputs::separate(&loops::clear_lstm_states(fit::fit(&graph)?)?, part)
 }
 
 fn check_limits(graph: &Graph) -> Diagnostics {

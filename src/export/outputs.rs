@@ -3,13 +3,18 @@
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
-use crate::ir::{Builder, Constant, Graph, Op, Value, tfl};
+use crate::ir::{Builder, Constant, Effect, Graph, Op, Part, Value, tfl};
 use crate::tensor::Tensor;
 
-/// Copies each output that is an input, a constant or an earlier output. A loop's body may leave an input in place.
-pub fn separate(graph: &Graph, is_loop_body: bool) -> Result<Graph> {
+/// Copies each output that is an input, a constant or an earlier output.
+/// A loop's body may leave an input in place, and a branch may give a constant.
+pub fn separate(graph: &Graph, part: Part) -> Result<Graph> {
     let mut seen = FxHashSet::default();
-    let stays = |at: usize| is_loop_body && graph.inputs.get(at) == graph.outputs.get(at);
+    let stays = |at: usize| match part {
+        Part::LoopBody => graph.inputs.get(at) == graph.outputs.get(at),
+        Part::Branch => graph[graph.outputs[at]].constant.is_some(),
+        _ => false,
+    };
     let is_shared =
         |(at, &value): (usize, &Value)| !stays(at) && (graph.producer(value).is_none() || !seen.insert(value));
     let shared: Vec<bool> = graph.outputs.iter().enumerate().map(is_shared).collect();
@@ -18,6 +23,26 @@ pub fn separate(graph: &Graph, is_loop_body: bool) -> Result<Graph> {
     for (output, _) in outputs.iter_mut().zip(shared).filter(|(_, shared)| *shared) {
         b.set_origin(graph.name(*output).cloned().unwrap_or_default());
         *output = copy(&mut b, *output)?;
+    }
+    Ok(b.finish(outputs))
+}
+
+/// The runtime computes what follows from shapes and constants while it prepares a graph, and crashes if a branch
+/// gives such a tensor. It never computes a SELECT_V2 early.
+pub fn compute_late(branch: Graph) -> Result<Graph> {
+    let mut is_late = vec![false; branch.value_count()];
+    branch.inputs.iter().for_each(|input| is_late[input.index()] = true);
+    for node in branch.nodes().iter().filter(|node| !matches!(node.op, Op::Shape(_) | Op::Rank(_))) {
+        let late = node.op.effect() != Effect::Pure || node.inputs.iter().any(|input| is_late[input.index()]);
+        node.outputs.iter().for_each(|output| is_late[output.index()] = late);
+    }
+    let (mut outputs, mut b) = (branch.outputs.clone(), Builder::resume(branch));
+    for output in outputs.iter_mut().filter(|output| !is_late[output.index()]) {
+        if let Some(origin) = b.producer(*output).map(|node| node.origin.clone()) {
+            b.set_origin(origin);
+            let always = b.constant(Tensor::scalar(true));
+            *output = b.emit_as_is(tfl::SelectV2 {}, &[always, *output, *output])?[0];
+        }
     }
     Ok(b.finish(outputs))
 }

@@ -1,13 +1,14 @@
 //! The steps that lie between an entry point's inputs and outputs.
 
-use anyhow::{Context, Result, anyhow, bail};
-use rustc_hash::{FxHashMap, FxHashSet};
+use anyhow::{Result, bail};
+use rustc_hash::FxHashSet;
 
-use super::effects::{Write, is_variable, writes};
-use super::flatten::{Flattener, Step};
+use super::effects::{is_variable, mark_writes};
+use super::flatten::{Body, Flattener, Step};
 use super::model::{Model, Reference};
 use super::open::suggesting;
 use super::proto::NodeDef;
+use super::prune::{self, Need};
 use super::request::{End, Request, is_placeholder};
 use super::{Catalog, Edge};
 use crate::diagnostic::{Diagnostic, join, quoted_list};
@@ -15,32 +16,21 @@ use crate::diagnostic::{Diagnostic, join, quoted_list};
 pub struct Cut<'m> {
     /// Each input, with the output of its node that it replaces. Their steps come first.
     pub inputs: Vec<(End, usize)>,
-    pub steps: Vec<Step<'m>>,
-    pub outputs: Vec<Edge>,
+    pub body: Body<'m>,
 }
 
 impl<'m> Cut<'m> {
-    pub fn new(model: &'m Model, catalog: &'m dyn Catalog, request: &'m Request) -> Result<Self> {
-        let (steps, mut inputs, outputs) = locate(model, catalog, request)?;
-        if let Some(write) = writes(model, &steps)?.first() {
-            bail!(refuse_write(write, &steps, request));
-        }
+    pub fn new(model: &'m Model, catalog: &'m dyn Catalog, request: &Request) -> Result<Self> {
+        let (mut steps, mut inputs, outputs) = locate(model, catalog, request)?;
+        mark_writes(&mut steps, &[]);
         let mut fed = FxHashSet::default();
         if let Some((end, _)) = inputs.iter().find(|(_, edge)| !fed.insert(*edge)) {
             bail!(Diagnostic::new("bad-selection", format!("`{}` is given as an input twice", end.port.tensor_name)));
         }
-        let mut needed = vec![false; steps.len()];
-        let need = |edges: &[Edge], needed: &mut [bool]| {
-            edges.iter().filter(|edge| !fed.contains(edge)).for_each(|edge| needed[edge.node] = true);
-        };
-        need(&outputs, &mut needed);
-        for (at, step) in steps.iter().enumerate().rev() {
-            if needed[at] {
-                need(&step.inputs, &mut needed);
-            }
-        }
+        let edges = |inputs: &[(End, Edge)]| inputs.iter().map(|(_, edge)| *edge).collect::<Vec<_>>();
+        let mut needs = prune::needs(&steps, &edges(&inputs), &outputs);
         let mut unfed: Vec<usize> =
-            (0..steps.len()).filter(|&at| needed[at] && is_placeholder(steps[at].node)).collect();
+            (0..steps.len()).filter(|&at| needs[at] == Need::Value && is_placeholder(steps[at].node)).collect();
         unfed.sort_by_key(|&at| model.nodes.get_index_of(&steps[at].name));
         if !request.finds_inputs && !unfed.is_empty() {
             bail!(refuse_unfed(&unfed.iter().map(|&at| &*steps[at].name).collect::<Vec<_>>(), request));
@@ -49,52 +39,26 @@ impl<'m> Cut<'m> {
             let mut declared = request.whole.iter().flat_map(|whole| &whole.inputs);
             let end = declared.find(|end| Reference::parse(&end.port.tensor_name).node == &*steps[at].name);
             inputs.push((end.cloned().unwrap_or_else(|| End::named(&steps[at].name)), Edge { node: at, output: 0 }));
-            needed[at] = false;
+            needs[at] = Need::Nothing;
         }
-        Self::keep(steps, &needed, inputs, &outputs)
-    }
-
-    /// Renumbers the needed steps, after one for each input.
-    fn keep(steps: Vec<Step<'m>>, needed: &[bool], inputs: Vec<(End, Edge)>, outputs: &[Edge]) -> Result<Self> {
-        let input_step = |(_, edge): &(End, Edge)| {
-            let Step { name, node, .. } = &steps[edge.node];
-            let name = if edge.output == 0 { name.clone() } else { format!("{name}:{}", edge.output).into() };
-            Step { name, node, inputs: Vec::new(), has_unknown_outputs: false }
-        };
-        let mut kept: Vec<Step> = inputs.iter().map(input_step).collect();
-        let fed: FxHashMap<Edge, usize> = inputs.iter().map(|(_, edge)| *edge).zip(0..).collect();
-        let mut places = vec![None; steps.len()];
-        let moved = |edge: &Edge, places: &[Option<usize>]| match (fed.get(edge), places[edge.node]) {
-            (Some(&node), _) => Ok(Edge { node, output: 0 }),
-            (None, Some(node)) => Ok(Edge { node, output: edge.output }),
-            (None, None) => Err(anyhow!("a placeholder has no output {}", edge.output)),
-        };
-        for (at, mut step) in steps.into_iter().enumerate().filter(|(at, _)| needed[*at]) {
-            if step.has_unknown_outputs {
-                let message = format!("`{}` has several outputs whose order is not known", step.node.op);
-                let error = Diagnostic::new("unsupported-op", message).at_node(&step.name);
-                bail!(error.help("export a SavedModel, which describes its ops, or cut this node off with --outputs"));
-            }
-            for edge in &mut step.inputs {
-                *edge = moved(edge, &places).with_context(|| format!("in the inputs of `{}`", step.name))?;
-            }
-            places[at] = Some(kept.len());
-            kept.push(step);
-        }
-        let outputs = outputs.iter().map(|edge| moved(edge, &places)).collect::<Result<_>>()?;
-        Ok(Self { inputs: inputs.into_iter().map(|(end, edge)| (end, edge.output)).collect(), steps: kept, outputs })
+        let body = prune::keep(steps, &needs, &edges(&inputs), &outputs)?;
+        Ok(Self { inputs: inputs.into_iter().map(|(end, edge)| (end, edge.output)).collect(), body })
     }
 
     /// Whether the two take inputs of the same names and declared types, and run the same ops on them.
     pub fn repeats(&self, other: &Cut) -> bool {
         let declaration =
             |(end, _): &(End, usize)| (end.port.name.clone(), end.declared.dtype, end.declared.tensor_shape.clone());
-        let same = |(a, b): (&Step, &Step)| a.inputs == b.inputs && same_node(a.node, b.node);
         self.inputs.iter().map(declaration).eq(other.inputs.iter().map(declaration))
-            && self.outputs == other.outputs
-            && self.steps.len() == other.steps.len()
-            && self.steps.iter().zip(&other.steps).skip(self.inputs.len()).all(same)
+            && same_body(&self.body, &other.body)
     }
+}
+
+fn same_body(a: &Body, b: &Body) -> bool {
+    let same = |(a, b): (&Step, &Step)| {
+        (a.op, &a.inputs, &a.controls) == (b.op, &b.inputs, &b.controls) && same_node(a.node, b.node)
+    };
+    a.outputs == b.outputs && a.steps.len() == b.steps.len() && a.steps.iter().zip(&b.steps).skip(a.arguments).all(same)
 }
 
 fn same_node(a: &NodeDef, b: &NodeDef) -> bool {
@@ -107,7 +71,7 @@ fn same_node(a: &NodeDef, b: &NodeDef) -> bool {
 /// The steps that a request may need, and where its inputs and outputs are among them.
 type Located<'m> = (Vec<Step<'m>>, Vec<(End, Edge)>, Vec<Edge>);
 
-fn locate<'m>(model: &'m Model, catalog: &'m dyn Catalog, request: &'m Request) -> Result<Located<'m>> {
+fn locate<'m>(model: &'m Model, catalog: &'m dyn Catalog, request: &Request) -> Result<Located<'m>> {
     let mut flattener = Flattener::new(model, catalog);
     let at_top = |end: &&End| model.nodes.contains_key(Reference::parse(&end.port.tensor_name).node);
     let mut edges = Vec::new();
@@ -156,15 +120,6 @@ fn inside_call(model: &Model, steps: &[Step], tensor: &str, is_input: bool) -> R
             bail!(Diagnostic::new(code, message).help("cut at a node whose name is unique"))
         }
     }
-}
-
-fn refuse_write(write: &Write, steps: &[Step], request: &Request) -> Diagnostic {
-    let step = &steps[write.step];
-    let variable =
-        write.variables.first().map_or("a variable".into(), |&at| format!("the variable `{}`", steps[at].name));
-    let message = format!("`{}` writes {variable}, and only variables that keep their values convert", step.node.op);
-    let error = Diagnostic::new("unsupported-state", message).note(format!("in the signature `{}`", request.key));
-    error.at_node(&step.name).help("choose other signatures with --signature, or pass the state in and out")
 }
 
 fn refuse_unfed(placeholders: &[&str], request: &Request) -> Diagnostic {

@@ -1,15 +1,16 @@
-//! Which nodes are variables, and which write them.
-
-use anyhow::Result;
-use rustc_hash::FxHashSet;
+//! Which nodes are variables and tables, and which write them.
 
 use super::Edge;
 use super::flatten::Step;
-use super::model::Model;
+use super::graph::{Dataflow, passes_on};
 use super::proto::NodeDef;
 
 pub fn is_variable(node: &NodeDef) -> bool {
     matches!(&*node.op, "VarHandleOp" | "VariableV2" | "Variable" | "AutoReloadVariable")
+}
+
+pub fn is_table(node: &NodeDef) -> bool {
+    matches!(&*node.op, "HashTable" | "HashTableV2")
 }
 
 /// Whether the op replaces the variable that is its first input with its second.
@@ -32,70 +33,45 @@ pub fn is_writer(node: &NodeDef) -> bool {
         "StatefulTruncatedNormal",
         "StatefulRandom",
         "DestroyResource",
+        "LookupTableInsert",
+        "LookupTableRemove",
     ];
     let op = node.op.strip_prefix("Resource").unwrap_or(&node.op);
     FAMILIES.iter().any(|family| op.starts_with(family)) && !matches!(op, "ScatterNd" | "ScatterNdNonAliasingAdd")
 }
 
-/// Whether the op's outputs are its inputs, or some of them.
-fn passes_handles(node: &NodeDef) -> bool {
-    let op = node.op.strip_prefix("Ref").unwrap_or(&node.op);
-    matches!(op, "Identity" | "IdentityN" | "Switch" | "Enter" | "TPUReplicatedInput")
+fn passes_handles(op: &str) -> bool {
+    passes_on(op) || Dataflow::of(op).is_some() || op == "TPUReplicatedInput"
 }
 
-fn only_reads(node: &NodeDef) -> bool {
-    let op = &*node.op;
+fn only_reads(op: &str) -> bool {
     matches!(op, "ReadVariableOp" | "_ReadVariablesOp" | "VariableShape" | "VarIsInitializedOp" | "DisableCopyOnRead")
         || op.starts_with("ResourceGather")
+        || op == "NoOp"
 }
 
-/// A step that may change variables.
-pub struct Write {
-    pub step: usize,
-    /// The steps of those variables, as far as they are known.
-    pub variables: Vec<usize>,
-}
-
-/// An op that takes a variable's handle, and is not known to only read it, counts as writing it.
-pub fn writes(model: &Model, steps: &[Step]) -> Result<Vec<Write>> {
-    let (mut found, mut harmless) = (Vec::new(), FxHashSet::default());
-    // For each step, the variable that its first output stands for.
-    let mut stands_for: Vec<Option<usize>> = Vec::with_capacity(steps.len());
-    for (at, Step { node, inputs, .. }) in steps.iter().enumerate() {
-        let variable = |edge: &Edge| match &steps[edge.node] {
-            step if step.node.op == "IdentityN" => stands_for[step.inputs.get(edge.output)?.node],
-            _ => stands_for[edge.node],
+/// Marks the steps that may change state. An op that takes a variable's handle counts, unless it is known to only
+/// read it. `handles` tells which of the first steps, the arguments, are such handles.
+pub fn mark_writes(steps: &mut [Step], handles: &[bool]) {
+    // For each step, which of its outputs are handles. The last entry repeats.
+    let mut gives: Vec<Vec<bool>> = handles.iter().map(|&is_handle| vec![is_handle]).collect();
+    for step in &mut steps[handles.len()..] {
+        let is_handle =
+            |edge: &Edge| gives.get(edge.node).and_then(|all| all.get(edge.output).or(all.last())) == Some(&true);
+        let taken: Vec<bool> = step.inputs.iter().map(is_handle).collect();
+        for body in &mut step.bodies {
+            mark_writes(&mut body.steps, &taken[taken.len() - body.arguments..]);
+        }
+        step.writes = match &step.bodies[..] {
+            _ if step.op != step.node.op => false,
+            [] => is_writer(step.node) || taken.contains(&true) && !passes_handles(step.op) && !only_reads(step.op),
+            bodies => bodies.iter().flat_map(|body| &body.steps).any(|inner| inner.writes),
         };
-        let handles = || inputs.iter().filter_map(variable).filter(|&step| steps[step].node.op == "VarHandleOp");
-        let first = inputs.first().and_then(variable);
-        if is_writer(node) {
-            found.push(Write { step: at, variables: first.into_iter().chain(handles()).collect() });
-        } else if !passes_handles(node) && !only_reads(node) && !inputs.is_empty() {
-            let writes = match model.functions_of(node)?[..] {
-                [] => handles().next().is_some(),
-                _ => calls_writer(model, node, &mut harmless)?,
-            };
-            found.extend(writes.then(|| Write { step: at, variables: handles().collect() }));
-        }
-        stands_for.push(if is_variable(node) { Some(at) } else { first.filter(|_| passes_handles(node)) });
+        gives.push(match step.op {
+            "VarHandleOp" => vec![true],
+            "IdentityN" => taken,
+            op if passes_handles(op) && taken.first() == Some(&true) => vec![true],
+            _ => Vec::new(),
+        });
     }
-    Ok(found)
-}
-
-/// Searches all the functions that `node` leads to, other than those already known to be `harmless`.
-fn calls_writer<'m>(model: &'m Model, node: &NodeDef, harmless: &mut FxHashSet<&'m str>) -> Result<bool> {
-    let mut pending = model.functions_of(node)?;
-    while let Some(function) = pending.pop() {
-        if !harmless.insert(&function.name) {
-            continue;
-        }
-        for inner in function.nodes.values() {
-            if is_writer(inner) {
-                harmless.clear();
-                return Ok(true);
-            }
-            pending.extend(model.functions_of(inner)?);
-        }
-    }
-    Ok(false)
 }

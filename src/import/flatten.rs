@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
+use super::graph::{Dataflow, passes_on};
 use super::model::{Function, Model, Nodes, Reference};
 use super::open::suggesting;
 use super::proto::NodeDef;
@@ -17,12 +18,46 @@ const BYTES_PER_NODE: usize = 256;
 const MAX_CALL_DEPTH: usize = 100;
 
 /// One run of one node.
+#[derive(Clone)]
 pub struct Step<'m> {
     pub name: Name,
     pub node: &'m NodeDef,
+    /// The node's op, unless a placeholder or a `NoOp` stands in for the node.
+    pub op: &'m str,
     pub inputs: Vec<Edge>,
+    pub controls: Vec<Edge>,
+    pub bodies: Vec<Body<'m>>,
+    pub writes: bool,
     /// Whether its users name several outputs whose order nothing tells.
     pub has_unknown_outputs: bool,
+}
+
+/// A graph of steps. The first ones stand for its arguments.
+#[derive(Clone)]
+pub struct Body<'m> {
+    pub arguments: usize,
+    pub steps: Vec<Step<'m>>,
+    pub outputs: Vec<Edge>,
+}
+
+impl<'m> Step<'m> {
+    pub fn new(name: Name, node: &'m NodeDef, inputs: Vec<Edge>) -> Self {
+        let (controls, bodies) = Default::default();
+        Self { name, node, op: &node.op, inputs, controls, bodies, writes: false, has_unknown_outputs: false }
+    }
+}
+
+impl<'m> Body<'m> {
+    /// Its steps after the arguments, and those of every body within.
+    pub fn all_steps(&self) -> Vec<&Step<'m>> {
+        let own = &self.steps[self.arguments..];
+        own.iter().chain(own.iter().flat_map(|step| &step.bodies).flat_map(Body::all_steps)).collect()
+    }
+
+    /// The position of the argument that a result merely passes on.
+    fn passed_argument(&self, result: usize) -> Option<usize> {
+        Some(origin(&self.steps, *self.outputs.get(result)?).node).filter(|&step| step < self.arguments)
+    }
 }
 
 /// The top-level graph, or one call of a function.
@@ -35,6 +70,10 @@ struct Scope<'m> {
     states: Vec<State>,
     /// Tensors whose values are given, by node and output.
     fed: FxHashMap<(usize, usize), Edge>,
+    /// Whether Switch nodes here or in a caller may keep a call from running.
+    has_switches: bool,
+    /// The step that runs if and when this call does, where there are such nodes.
+    gate: Option<Edge>,
 }
 
 #[derive(Clone)]
@@ -43,14 +82,14 @@ enum State {
     /// Waiting for its inputs.
     Open,
     Step(usize),
-    /// Its outputs come from other steps.
-    Forwards(Vec<Edge>),
+    /// Its outputs may come from other steps. A branch or loop also has a step of its own.
+    Forwards(Vec<Edge>, Option<usize>),
 }
 
 enum Lookup {
     Found(Edge),
-    /// The node has run, and only that was asked.
-    Ran,
+    /// The node has run once these have, and only that was asked.
+    Ran(Vec<Edge>),
     Needs(usize),
 }
 
@@ -72,7 +111,9 @@ struct Inliner<'m> {
 
 impl<'m> Scope<'m> {
     fn new(nodes: &'m Nodes, function: Option<&'m Function>, arguments: Vec<Edge>, prefix: String) -> Self {
-        Self { nodes, function, arguments, prefix, states: vec![State::New; nodes.len()], fed: FxHashMap::default() }
+        let has_switches = nodes.values().any(|node| Dataflow::of(&node.op) == Some(Dataflow::Switch));
+        let (states, fed) = (vec![State::New; nodes.len()], FxHashMap::default());
+        Self { nodes, function, arguments, prefix, states, fed, has_switches, gate: None }
     }
 
     fn name(&self, at: usize) -> Name {
@@ -100,7 +141,9 @@ impl<'m> Flattener<'m> {
         let reference = Reference::parse(tensor);
         let at = self.top.position(reference.node)?;
         let step = || Edge {
-            node: self.inliner.push(self.top.name(at), &self.top.nodes[at], Vec::new()),
+            node: self
+                .inliner
+                .push(Step { op: "Placeholder", ..Step::new(self.top.name(at), &self.top.nodes[at], Vec::new()) }),
             output: reference.index,
         };
         let edge = self.top.fed.get(&(at, reference.index)).copied().unwrap_or_else(step);
@@ -109,8 +152,10 @@ impl<'m> Flattener<'m> {
     }
 
     /// Adds the steps that compute a top-level tensor.
-    pub fn fetch(&mut self, tensor: &'m str) -> Result<Edge> {
-        self.inliner.fetch(&mut self.top, tensor)
+    pub fn fetch(&mut self, tensor: &str) -> Result<Edge> {
+        let Reference { node, index, is_control, .. } = Reference::parse(tensor);
+        let node = &self.top.nodes[self.top.position(node)?].name;
+        self.inliner.fetch(&mut self.top, Reference { node, group: None, index, is_control })
     }
 
     /// Adds the steps that run a top-level node.
@@ -125,17 +170,17 @@ impl<'m> Flattener<'m> {
 }
 
 impl<'m> Inliner<'m> {
-    fn push(&mut self, name: Name, node: &'m NodeDef, inputs: Vec<Edge>) -> usize {
-        self.steps.push(Step { name, node, inputs, has_unknown_outputs: false });
+    fn push(&mut self, step: Step<'m>) -> usize {
+        self.steps.push(step);
         self.steps.len() - 1
     }
 
-    fn fetch(&mut self, scope: &mut Scope<'m>, tensor: &'m str) -> Result<Edge> {
+    fn fetch(&mut self, scope: &mut Scope<'m>, tensor: Reference<'m>) -> Result<Edge> {
         loop {
-            match self.look_up(scope, Reference::parse(tensor))? {
+            match self.look_up(scope, tensor)? {
                 Lookup::Found(edge) => return Ok(edge),
                 Lookup::Needs(at) => self.run(scope, at)?,
-                Lookup::Ran => bail!("`{tensor}` is not a tensor"),
+                Lookup::Ran(_) => bail!("`^{}` is not a tensor", tensor.node),
             }
         }
     }
@@ -143,42 +188,50 @@ impl<'m> Inliner<'m> {
     /// Runs a node after all that it depends on. Only calls recurse, and their depth is limited.
     fn run(&mut self, scope: &mut Scope<'m>, root: usize) -> Result<()> {
         let (nodes, mut roots) = (scope.nodes, vec![root]);
-        // Each waiting node, with the inputs still to look up and those found.
-        let mut waiting: Vec<(usize, &[String], Vec<Edge>)> = Vec::new();
-        let mut next = None;
+        // Each waiting node, with the inputs still to look up and its step so far.
+        let mut waiting: Vec<(usize, &[String], Step)> = Vec::new();
+        let (mut next, mut back_edges) = (None, Vec::new());
         loop {
             if let Some(at) = next.take().or_else(|| waiting.is_empty().then(|| roots.pop())?) {
                 if let State::New = scope.states[at] {
                     scope.states[at] = State::Open;
-                    waiting.push((at, &nodes[at].input, Vec::with_capacity(nodes[at].input.len())));
+                    let step = Step::new(scope.name(at), &nodes[at], Vec::with_capacity(nodes[at].input.len()));
+                    waiting.push((at, &nodes[at].input, Step { controls: scope.gate.into_iter().collect(), ..step }));
                 }
                 continue;
             }
-            let Some((at, pending, found)) = waiting.last_mut() else { return Ok(()) };
-            let (at, node) = (*at, &nodes[*at]);
+            let Some((at, mut pending, mut step)) = waiting.pop() else { break };
             let at_node = |error, scope: &Scope| Diagnostic::from_error("bad-graph", error).at_node(&scope.name(at));
-            let Some((input, rest)) = pending.split_first() else {
-                let inputs = std::mem::take(found);
-                scope.states[at] = self.add(scope.name(at), node, inputs).map_err(|error| at_node(error, scope))?;
-                waiting.pop();
-                continue;
-            };
-            let reference = Reference::parse(input);
-            // The edge that closes a loop is cut. The loop's body still runs, afterwards.
-            if node.op.ends_with("NextIteration") {
-                roots.push(scope.position(reference.node).map_err(|error| at_node(error, scope))?);
-                *pending = rest;
-                continue;
-            }
-            match self.look_up(scope, reference).map_err(|error| at_node(error, scope))? {
-                Lookup::Needs(earlier) => next = Some(earlier),
-                Lookup::Ran => *pending = rest,
-                Lookup::Found(edge) => {
-                    found.push(edge);
-                    *pending = rest;
+            while let (Some((input, rest)), None) = (pending.split_first(), next) {
+                let reference = Reference::parse(input);
+                // The edge that closes a loop is added once the loop's body has run.
+                if Dataflow::of(step.op) == Some(Dataflow::Merge)
+                    && let Some((from, _, source)) = nodes.get_full(reference.node)
+                    && Dataflow::of(&source.op) == Some(Dataflow::NextIteration)
+                {
+                    roots.push(from);
+                    back_edges.push((from, at));
+                    pending = rest;
+                    continue;
                 }
+                match self.look_up(scope, reference).map_err(|error| at_node(error, scope))? {
+                    Lookup::Needs(earlier) => next = Some(earlier),
+                    Lookup::Ran(edges) => step.controls.extend(edges),
+                    Lookup::Found(edge) => step.inputs.push(edge),
+                }
+                pending = if next.is_some() { pending } else { rest };
+            }
+            match next {
+                Some(_) => waiting.push((at, pending, step)),
+                None => scope.states[at] = self.add(step, scope.has_switches).map_err(|error| at_node(error, scope))?,
             }
         }
+        for (from, to) in back_edges {
+            if let (&State::Step(node), &State::Step(merge)) = (&scope.states[from], &scope.states[to]) {
+                self.steps[merge].inputs.push(Edge { node, output: 0 });
+            }
+        }
+        Ok(())
     }
 
     fn look_up(&mut self, scope: &Scope<'m>, reference: Reference<'m>) -> Result<Lookup> {
@@ -192,7 +245,7 @@ impl<'m> Inliner<'m> {
                 }
             }
         };
-        Ok(if reference.is_control { Lookup::Ran } else { Lookup::Found(given) })
+        Ok(if reference.is_control { Lookup::Ran(Vec::new()) } else { Lookup::Found(given) })
     }
 
     fn look_up_output(&mut self, scope: &Scope<'m>, at: usize, reference: Reference<'m>) -> Result<Lookup> {
@@ -204,8 +257,17 @@ impl<'m> Inliner<'m> {
                 let message = format!("the graph has a cycle: `{}` depends on itself", scope.name(at));
                 bail!(Diagnostic::new("cycle", message))
             }
-            _ if reference.is_control => return Ok(Lookup::Ran),
-            State::Forwards(edges) => {
+            State::Forwards(edges, None) if reference.is_control => return Ok(Lookup::Ran(edges.clone())),
+            &State::Step(step) | &State::Forwards(_, Some(step)) if reference.is_control => {
+                // A Switch runs whichever way it goes.
+                let is_switch = Dataflow::of(&node.op) == Some(Dataflow::Switch);
+                return Ok(Lookup::Ran(if is_switch {
+                    self.steps[step].inputs.clone()
+                } else {
+                    vec![Edge { node: step, output: 0 }]
+                }));
+            }
+            State::Forwards(edges, _) => {
                 let output = start()?.unwrap_or(0) + reference.index;
                 *edges.get(output).with_context(|| format!("`{}` has no output {output}", scope.name(at)))?
             }
@@ -242,56 +304,99 @@ impl<'m> Inliner<'m> {
         start.map(Some).with_context(|| format!("`{}` ({}) has no output named `{group}`", node.name, node.op))
     }
 
-    fn add(&mut self, name: Name, node: &'m NodeDef, inputs: Vec<Edge>) -> Result<State> {
+    fn add(&mut self, mut step: Step<'m>, among_switches: bool) -> Result<State> {
         if !self.callers.is_empty() {
-            self.inlined += 1 + (name.len() + size_of_val(&inputs[..])) / BYTES_PER_NODE;
+            self.inlined += 1 + (step.name.len() + size_of_val(&step.inputs[..])) / BYTES_PER_NODE;
             if self.inlined > MAX_INLINED_NODES {
                 let message = format!("the model's functions expand past the limit of {MAX_INLINED_NODES} nodes");
                 bail!(Diagnostic::new("too-large", message));
             }
         }
-        match &*node.op {
-            "PartitionedCall" | "StatefulPartitionedCall" => {
-                let callee = node.attribute("f")?.func.context("the call names no function")?;
-                self.inline(self.model.function(&callee.name)?, &name, inputs)
+        let function = match step.op {
+            "If" | "StatelessIf" => return self.add_with_bodies(step, &["then_branch", "else_branch"]),
+            "Case" | "StatelessCase" => return self.add_with_bodies(step, &["branches"]),
+            "While" | "StatelessWhile" => return self.add_with_bodies(step, &["cond", "body"]),
+            "PartitionedCall" | "StatefulPartitionedCall" | "TPUPartitionedCall" => {
+                // The last input of a TPU call picks the device.
+                step.inputs.pop_if(|_| step.op.starts_with("TPU"));
+                self.model.function(&step.node.attribute("f")?.func.context("the call names no function")?.name)?
             }
-            "If" | "StatelessIf" | "Case" | "StatelessCase" => self.branch(name, node, inputs),
-            op if self.model.has_function(op) => self.inline(self.model.function(op)?, &name, inputs),
-            _ => Ok(State::Step(self.push(name, node, inputs))),
+            op if self.model.has_function(op) => self.model.function(op)?,
+            _ => return Ok(State::Step(self.push(step))),
+        };
+        let mut scope = Scope::new(&function.nodes, Some(function), step.inputs.clone(), scope_prefix(&step.name));
+        if among_switches {
+            (scope.has_switches, scope.gate) =
+                (true, Some(Edge { node: self.push(Step { op: "NoOp", ..step }), output: 0 }));
         }
+        Ok(State::Forwards(self.inline(function, scope)?, None))
     }
 
     /// Every node of a function runs: what the results do not need may still have effects.
-    fn inline(&mut self, function: &'m Function, call: &str, arguments: Vec<Edge>) -> Result<State> {
+    fn inline(&mut self, function: &'m Function, mut scope: Scope<'m>) -> Result<Vec<Edge>> {
         let Function { name, nodes, .. } = function;
         if self.callers.iter().any(|caller| std::ptr::eq(*caller, function)) {
             let error = Diagnostic::new("recursion", format!("the function `{name}` is recursive: it calls itself"));
             bail!(error.help("write the recursion as a loop"));
         }
         ensure!(self.callers.len() < MAX_CALL_DEPTH, "calls are nested more than {MAX_CALL_DEPTH} deep");
-        let (wanted, given) = (function.arguments.len(), arguments.len());
+        let (wanted, given) = (function.arguments.len(), scope.arguments.len());
         ensure!(wanted == given, "the function `{name}` takes {wanted} arguments, but is given {given}");
-        let mut scope = Scope::new(nodes, Some(function), arguments, scope_prefix(call));
         self.callers.push(function);
         (0..nodes.len()).try_for_each(|at| self.run(&mut scope, at))?;
-        let results: Result<_> = function.results.values().map(|tensor| self.fetch(&mut scope, tensor)).collect();
-        self.inlined += function.results.len();
+        let results =
+            function.results.values().map(|tensor| self.fetch(&mut scope, Reference::parse(tensor))).collect();
+        self.inlined += function.results.len() + wanted;
         self.callers.pop();
-        results.map(State::Forwards)
+        results
     }
 
-    /// A result for which every branch passes on the same tensor is that tensor.
-    fn branch(&mut self, name: Name, node: &'m NodeDef, inputs: Vec<Edge>) -> Result<State> {
-        let branches = self.model.functions_of(node)?;
-        let first = branches.first().context("the node has no branches")?;
-        let passed = |branch: &Function, result| inputs.get(1 + branch.passed_argument(result)?).copied();
+    fn body(&mut self, function: &'m Function, caller: &Step<'m>, arguments: usize) -> Result<Body<'m>> {
+        let argument = |at| Step {
+            op: "Placeholder",
+            ..Step::new(format!("{}/argument_{at}", caller.name).into(), caller.node, Vec::new())
+        };
+        let outer = std::mem::replace(&mut self.steps, (0..arguments).map(argument).collect());
+        let outer_groups = std::mem::take(&mut self.assumed_groups);
+        let edges = (0..arguments).map(|node| Edge { node, output: 0 }).collect();
+        // The nodes of a branch or loop repeat the scopes that their own function gave them.
+        let prefix = caller.name.strip_suffix(&*caller.node.name).unwrap_or_default().to_owned();
+        let outputs = self.inline(function, Scope::new(&function.nodes, Some(function), edges, prefix))?;
+        self.assumed_groups = outer_groups;
+        Ok(Body { arguments, steps: std::mem::replace(&mut self.steps, outer), outputs })
+    }
+
+    /// A result that is the same input whichever branch runs, and however often a loop does, is that input.
+    fn add_with_bodies(&mut self, mut step: Step<'m>, keys: &[&str]) -> Result<State> {
+        let is_loop = step.op.ends_with("While");
+        let arguments = step.inputs.get(usize::from(!is_loop)..).context("the node has no condition")?.to_vec();
+        for key in keys {
+            let value = step.node.attribute(key)?;
+            for named in value.func.into_iter().chain(value.list.unwrap_or_default().func) {
+                step.bodies.push(self.body(self.model.function(&named.name)?, &step, arguments.len())?);
+            }
+        }
+        let count = step.bodies.last().map(|body| body.outputs.len());
+        let is_sound = match &step.bodies[..] {
+            [condition, _] if is_loop => condition.outputs.len() == 1 && count == Some(arguments.len()),
+            bodies => {
+                !is_loop
+                    && (keys.len() == 1 || bodies.len() == 2)
+                    && bodies.iter().all(|body| Some(body.outputs.len()) == count)
+            }
+        };
+        let count =
+            count.filter(|_| is_sound).context("its functions are missing, or give the wrong number of results")?;
+        let giving = &step.bodies[usize::from(is_loop)..];
         let result = |output| {
-            let common = passed(first, output).filter(|&edge| branches.iter().all(|b| passed(b, output) == Some(edge)));
+            let passed = |body: &Body| {
+                body.passed_argument(output).filter(|&at| !is_loop || at == output).map(|at| arguments[at])
+            };
+            let common = passed(&giving[0]).filter(|&edge| giving.iter().all(|body| passed(body) == Some(edge)));
             common.unwrap_or(Edge { node: self.steps.len(), output })
         };
-        let results = (0..first.results.len()).map(result).collect();
-        self.push(name, node, inputs);
-        Ok(State::Forwards(results))
+        let results = (0..count).map(result).collect();
+        Ok(State::Forwards(results, Some(self.push(step))))
     }
 }
 
@@ -305,8 +410,8 @@ fn scope_prefix(call: &str) -> String {
 pub fn origin(steps: &[Step], mut edge: Edge) -> Edge {
     loop {
         let step = &steps[edge.node];
-        match (&*step.node.op, step.inputs.get(edge.output)) {
-            ("Identity" | "IdentityN" | "RefIdentity", Some(&input)) => edge = input,
+        match step.inputs.get(edge.output) {
+            Some(&input) if passes_on(step.op) => edge = input,
             _ => return edge,
         }
     }

@@ -1,6 +1,7 @@
-//! A TensorFlow model as the rest of the program sees it: flat graphs with calls inlined and variables frozen.
+//! A TensorFlow model as the rest of the program sees it: flat graphs with calls inlined and values loaded.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
@@ -29,9 +30,10 @@ pub struct Signature {
 
 #[derive(Debug, Default)]
 pub struct Graph {
-    /// The types of the first nodes, which are placeholders.
+    /// The types of the first nodes, which are placeholders. A branch or loop body takes them from its caller.
     pub inputs: Vec<Type>,
-    /// In program order, each after those that it reads. Apart from the inputs, the outputs need them all.
+    /// In program order, each after those that it reads; only a Merge reads a later node, to close a loop.
+    /// Apart from the inputs, the outputs or the writes need them all.
     pub nodes: Vec<Node>,
     pub outputs: Vec<Edge>,
 }
@@ -51,6 +53,59 @@ pub struct Node {
     pub inputs: Vec<Edge>,
     /// Without the hints whose names start with an underscore.
     pub attrs: Vec<(Name, Attr)>,
+    /// The branches in order, or a loop's condition and body.
+    pub bodies: Vec<Arc<Graph>>,
+    /// What must have run first. It is listed only in graphs with Switch nodes, where it decides whether a node runs.
+    pub controls: Vec<Edge>,
+    /// Whether it may change state, and so must run even if nothing reads its outputs.
+    pub writes: bool,
+}
+
+/// The ops of TensorFlow 1's control flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dataflow {
+    Switch,
+    Merge,
+    Enter,
+    Exit,
+    NextIteration,
+    LoopCond,
+}
+
+impl Dataflow {
+    pub fn of(op: &str) -> Option<Self> {
+        Some(match op.strip_prefix("Ref").unwrap_or(op) {
+            "Switch" => Self::Switch,
+            "Merge" => Self::Merge,
+            "Enter" => Self::Enter,
+            "Exit" => Self::Exit,
+            "NextIteration" => Self::NextIteration,
+            "LoopCond" => Self::LoopCond,
+            _ => return None,
+        })
+    }
+}
+
+/// Whether each output of the op is its input of the same number, be that a tensor, a list or a handle.
+pub fn passes_on(op: &str) -> bool {
+    matches!(op, "Identity" | "IdentityN" | "RefIdentity" | "StopGradient")
+}
+
+impl Graph {
+    /// The tensor that `edge` is a copy of.
+    pub fn origin(&self, mut edge: Edge) -> Edge {
+        while let Some(&input) = Some(&self.nodes[edge.node])
+            .filter(|node| passes_on(&node.op))
+            .and_then(|node| node.inputs.get(edge.output))
+        {
+            edge = input;
+        }
+        edge
+    }
+
+    pub fn has_dataflow(&self) -> bool {
+        self.nodes.iter().any(|node| node.dataflow().is_some())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -75,6 +130,9 @@ pub trait Catalog: Sync {
 
     /// The type of the graph's only output, if it can be worked out.
     fn output_type(&self, graph: &Graph) -> Option<Type>;
+
+    /// The only output of a graph without inputs, if it is the same on every run and can be worked out.
+    fn output_value(&self, graph: &Graph) -> Option<Tensor>;
 }
 
 /// The part of a model that the user asks for.
@@ -91,6 +149,18 @@ pub struct Selection {
 }
 
 impl Node {
+    pub fn new(name: Name, op: &str, inputs: Vec<Edge>) -> Self {
+        Self { name, op: op.into(), inputs, attrs: Vec::new(), bodies: Vec::new(), controls: Vec::new(), writes: false }
+    }
+
+    pub fn dataflow(&self) -> Option<Dataflow> {
+        Dataflow::of(&self.op)
+    }
+
+    pub fn attr(&self, key: &str) -> Option<&Attr> {
+        self.attrs.iter().find(|(name, _)| &**name == key).map(|(_, attr)| attr)
+    }
+
     /// As TensorFlow and `--outputs` spell it.
     pub fn tensor_name(&self, output: usize) -> Name {
         if output == 0 { self.name.clone() } else { format!("{}:{output}", self.name).into() }

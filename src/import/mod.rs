@@ -1,4 +1,4 @@
-//! Files to graphs: open the file, cut out each entry point with its calls inlined, and freeze its variables.
+//! Files to graphs: open the file, cut out each entry point with its calls inlined, and load its variables and tables.
 
 mod attr;
 mod checkpoint;
@@ -8,10 +8,14 @@ mod flatten;
 mod graph;
 mod inputs;
 mod model;
+mod nodes;
 mod open;
 mod proto;
+mod prune;
+mod replicas;
 mod request;
 mod storage;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -23,14 +27,15 @@ use std::path::Path;
 use anyhow::Result;
 use attr::AttrReader;
 use cut::Cut;
-pub use graph::{Attr, Catalog, Edge, Graph, Node, Selection, Signature, Source};
+use flatten::Step;
+pub use graph::{Attr, Catalog, Dataflow, Edge, Graph, Node, Selection, Signature, Source, passes_on};
 use model::Model;
 use request::{DEFAULT_SIGNATURE, End, Request, is_placeholder};
 use storage::Storage;
-use variables::Variables;
+use variables::{VariableId, Variables};
 
 use crate::diagnostic::{Diagnostic, Diagnostics};
-use crate::ir::{Port, Type};
+use crate::ir::{Name, Port, Type};
 
 /// Reads the selected part of the model at `path`. It fails with [`Diagnostics`].
 pub fn load(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Source> {
@@ -47,8 +52,9 @@ fn read(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Sou
     inputs::check_shape_names(selection, &inputs)?;
 
     let prefix = selection.checkpoint.as_deref().map(checkpoint::prefix_of).or(opened.checkpoint);
-    let variables = Variables::new(&model, catalog, &storage, prefix);
-    let mut importer = Importer { model: &model, selection, catalog, variables };
+    let variables = Variables::new(&model, catalog, &storage, opened.folder, prefix);
+    let is_frozen = !cuts.iter().flat_map(|(_, cut)| &cut.body.steps).any(|step| step.writes);
+    let mut importer = Importer { model: &model, selection, catalog, variables, is_frozen };
     let wanted = cuts.iter().filter(|entry| !selection.signatures.is_empty() || !repeats_default(entry, &cuts[0]));
     let signatures = gather(wanted.map(|(request, cut)| {
         Ok(Signature {
@@ -81,32 +87,43 @@ struct Importer<'m> {
     selection: &'m Selection,
     catalog: &'m dyn Catalog,
     variables: Variables<'m>,
+    /// Whether no signature writes anything, so that every variable is a constant.
+    is_frozen: bool,
 }
 
-impl Importer<'_> {
-    fn graph(&mut self, request: &Request, cut: &Cut) -> Result<Graph> {
-        let (input_steps, steps) = cut.steps.split_at(cut.inputs.len());
-        let inputs = gather(cut.inputs.iter().zip(input_steps).map(|(input, step)| {
+impl<'m> Importer<'m> {
+    fn graph(&mut self, request: &Request, cut: &Cut<'m>) -> Result<Graph> {
+        let inputs = gather(cut.inputs.iter().zip(&cut.body.steps).map(|(input, step)| {
             let (model, selection) = (self.model, self.selection);
             let infer = || (!is_placeholder(step.node)).then(|| self.infer(request, &input.0))?;
             let ty = inputs::input_type(model, selection, input, step.node, infer);
             Ok(ty.map_err(|error| Diagnostic::from_error("bad-input", error).at_node(&step.name))?)
         }))?;
-        let variables: Vec<_> = steps.iter().filter(|step| effects::is_variable(step.node)).collect();
-        let (mut values, mut reader) = (self.variables.values(&variables)?.into_iter(), AttrReader::default());
-        let mut nodes = Vec::with_capacity(cut.steps.len());
-        for (at, step) in cut.steps.iter().enumerate() {
-            let (op, attrs) = if at < inputs.len() {
-                ("Placeholder", Vec::new())
-            } else if effects::is_variable(step.node) {
-                ("Const", values.next().map(|value| ("value".into(), Attr::Tensor(value))).into_iter().collect())
-            } else {
-                let at_node = |error| Diagnostic::from_error("bad-attribute", error).at_node(&step.name);
-                (&*step.node.op, reader.of_node(step.node).map_err(at_node)?)
-            };
-            nodes.push(Node { name: step.name.clone(), op: op.into(), inputs: step.inputs.clone(), attrs });
+        let mut variables = cut.body.all_steps();
+        variables.retain(|step| effects::is_variable(step.node) && step.op == step.node.op);
+        // Together they load in parallel.
+        self.variables.values(&variables)?;
+        let graph = nodes::graph_of(&cut.body, &mut AttrReader::default(), &mut |step| self.resource(step))?;
+        Ok(Graph { inputs, ..graph })
+    }
+
+    /// A variable or table, with its identity and what it holds once the model is loaded.
+    fn resource(&mut self, step: &Step<'m>) -> Result<(&'m str, Vec<(Name, Attr)>)> {
+        let mut attrs = vec![("shared_name".into(), Attr::Text(VariableId::of(step.node)?.text()))];
+        if effects::is_table(step.node) {
+            let [keys, values] = self.variables.table(step.node)?.map(Attr::Tensor);
+            attrs.extend([("keys".into(), keys), ("values".into(), values)]);
+            return Ok((step.op, attrs));
         }
-        Ok(Graph { inputs, nodes, outputs: cut.outputs.clone() })
+        let value = ("value".into(), Attr::Tensor(self.variables.values(&[step])?.remove(0)));
+        if self.is_frozen {
+            return Ok(("Const", vec![value]));
+        }
+        attrs.extend([
+            value,
+            ("shape".into(), Attr::Shape(step.node.attribute("shape")?.shape.and_then(|shape| shape.sizes()))),
+        ]);
+        Ok((step.op, attrs))
     }
 
     /// The type of an input that is cut from the middle of the graph, from the nodes before it.

@@ -97,19 +97,6 @@ impl Model {
         Ok(decoded.get_or_init(|| function))
     }
 
-    /// The functions that a node calls, branches to or loops over.
-    pub fn functions_of(&self, node: &NodeDef) -> Result<Vec<&Function>> {
-        let mut names: Vec<String> = self.has_function(&node.op).then(|| node.op.clone()).into_iter().collect();
-        for entry in &node.attr {
-            if let key @ (b"f" | b"then_branch" | b"else_branch" | b"branches" | b"cond" | b"body") = &entry.key[..] {
-                let value = node.attribute(str::from_utf8(key)?)?;
-                let functions = value.func.into_iter().chain(value.list.unwrap_or_default().func);
-                names.extend(functions.map(|function| function.name));
-            }
-        }
-        names.iter().map(|name| self.function(name)).collect()
-    }
-
     /// For each op that the file describes, its attributes and their defaults.
     pub fn declared(&self) -> FxHashMap<Name, Vec<(Name, Option<Attr>)>> {
         let mut reader = AttrReader::default();
@@ -133,20 +120,6 @@ impl Function {
             nodes: by_name(definition.node_def)?,
             name: signature.name,
         })
-    }
-
-    /// The position of the argument that result number `result` merely passes on.
-    pub fn passed_argument(&self, result: usize) -> Option<usize> {
-        let mut reference = Reference::parse(self.results.get_index(result)?.1);
-        // Counting the steps ends a cycle.
-        for _ in 0..=self.nodes.len() {
-            if let Some(argument) = self.argument(reference) {
-                return Some(argument);
-            }
-            let identity = self.nodes.get(reference.node).filter(|node| node.op == "Identity")?;
-            reference = Reference::parse(identity.input.first()?);
-        }
-        None
     }
 
     /// The position of the argument that `reference` names, if it names one.

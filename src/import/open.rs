@@ -20,6 +20,8 @@ pub struct Opened {
     pub meta: MetaGraphDef,
     /// The prefix of the checkpoint that comes with the model.
     pub checkpoint: Option<PathBuf>,
+    /// The folder that holds the graph's file.
+    pub folder: PathBuf,
 }
 
 enum Contents {
@@ -37,11 +39,12 @@ pub fn open(path: &Path, tags: Option<&[String]>, storage: &mut Storage) -> Resu
         bytes = storage.read(&file)?;
     }
     let contents = read(&bytes, &file).map_err(|error| Diagnostic::from_error("bad-model", error).in_file(&file))?;
+    let folder = file.with_file_name("");
     let (metas, checkpoint) = match contents {
         Contents::Graph(_) if tags.is_some() => {
             bail!(Diagnostic::new("unknown-tags", "a GraphDef has no tags").help("leave out --tags"))
         }
-        Contents::Graph(graph) => return Ok(Opened { graph, meta: MetaGraphDef::default(), checkpoint: None }),
+        Contents::Graph(graph) => return Ok(Opened { graph, meta: MetaGraphDef::default(), checkpoint: None, folder }),
         // TensorFlow's saver writes PREFIX.meta beside PREFIX.index.
         Contents::MetaGraph(meta) => {
             (vec![meta], storage.has(&file.with_extension("index")).then(|| file.with_extension("")))
@@ -49,7 +52,7 @@ pub fn open(path: &Path, tags: Option<&[String]>, storage: &mut Storage) -> Resu
         Contents::SavedModel(model) => (model.meta_graphs, Some(file.with_file_name("variables").join("variables"))),
     };
     let meta = with_tags(metas, tags)?;
-    Ok(Opened { graph: decode(&meta.graph_def)?, meta, checkpoint })
+    Ok(Opened { graph: decode(&meta.graph_def)?, meta, checkpoint, folder })
 }
 
 fn not_a_model(message: impl std::fmt::Display, help: impl std::fmt::Display) -> anyhow::Error {

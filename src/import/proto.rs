@@ -129,6 +129,7 @@ messages! {
         3 saver_def: Option<SaverDef> = (message, optional),
         4 collection_def: Vec<CollectionEntry> = (message, repeated),
         5 signature_def: Vec<SignatureEntry> = (message, repeated),
+        6 asset_file_def: Vec<AssetFileDef> = (message, repeated),
         7 object_graph_def: Bytes as SavedObjectGraph = (bytes = "bytes"),
     }
     MetaInfoDef {
@@ -144,6 +145,17 @@ messages! {
     }
     CollectionDef {
         1 node_list: Option<NodeList> = (message, optional),
+        5 any_list: Option<AnyList> = (message, optional),
+    }
+    AnyList {
+        1 value: Vec<Any> = (message, repeated),
+    }
+    Any {
+        2 value: Bytes = (bytes = "bytes"),
+    }
+    AssetFileDef {
+        1 tensor_info: Option<TensorInfo> = (message, optional),
+        2 filename: String = (string),
     }
     NodeList {
         1 value: Vec<String> = (string, repeated),

@@ -70,6 +70,22 @@ impl Storage {
         Ok(bytes)
     }
 
+    /// Reads a file that a model names. Neither the path nor a link may lead out of `folder`.
+    pub fn read_inside(&self, folder: &Path, path: &Path) -> Result<Bytes> {
+        let file = folder.join(path);
+        let resolved = || Some((file.canonicalize().ok()?, folder.join(".").canonicalize().ok()?));
+        let is_inside = match self.entry(&file) {
+            Some(_) => file.starts_with(folder),
+            None => resolved().is_some_and(|(file, folder)| file.starts_with(folder) && file.is_file()),
+        };
+        let message = format!("the model names `{}`, which is not a file inside its own folder", path.display());
+        ensure!(
+            is_inside,
+            Diagnostic::new("bad-asset", message).help("export a SavedModel that has the file in `assets`")
+        );
+        self.read(&file)
+    }
+
     pub fn files_read(&self) -> Vec<PathBuf> {
         self.files_read.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
     }

@@ -10,12 +10,12 @@ use rustc_hash::FxHashMap;
 
 use super::attr::{AttrReader, plain_dtype};
 use super::checkpoint::Checkpoint;
-use super::effects::{is_assignment, is_variable, writes};
-use super::flatten::{Flattener, Step, origin};
+use super::effects::{is_assignment, is_variable, mark_writes};
+use super::flatten::{Body, Flattener, Step, origin};
 use super::model::{Model, Reference};
 use super::proto::{NodeDef, SavedObjectGraph, TrackableObjectGraph, decode};
 use super::storage::Storage;
-use super::{Catalog, Edge};
+use super::{Attr, Catalog, Edge, nodes, prune};
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Name, Type};
 use crate::tensor::{DType, StringId, Tensor};
@@ -25,18 +25,26 @@ pub const INIT_SIGNATURE: &str = "__saved_model_init_op";
 /// The shared name of a variable that is shared with nothing.
 const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
 
-/// Nodes with the same container and shared name are one variable.
+/// Nodes with the same container and shared name are one variable, or one table.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct VariableId {
+pub struct VariableId {
     container: Bytes,
     name: Bytes,
 }
 
 impl VariableId {
-    fn of(node: &NodeDef) -> Result<Self> {
+    pub fn of(node: &NodeDef) -> Result<Self> {
         let shared = node.attribute("shared_name")?.s.filter(|name| !name.is_empty() && name != ANONYMOUS);
         let container = node.attribute("container")?.s.unwrap_or_default();
         Ok(Self { container, name: shared.unwrap_or_else(|| node.name.clone().into()) })
+    }
+
+    pub fn text(&self) -> Bytes {
+        if self.container.is_empty() {
+            self.name.clone()
+        } else {
+            [&self.container[..], b":", &self.name].concat().into()
+        }
     }
 }
 
@@ -48,7 +56,7 @@ enum Start {
         slice: String,
     },
     Constant(Tensor),
-    /// Something that the named node computes.
+    /// Something that the named node computes, and that we cannot.
     Computed(Name),
 }
 
@@ -56,17 +64,25 @@ type Starts = FxHashMap<VariableId, Start>;
 
 /// Reads nothing until a value is asked for, and each value once.
 pub struct Variables<'m> {
-    model: &'m Model,
+    pub(super) model: &'m Model,
     catalog: &'m dyn Catalog,
-    storage: &'m Storage,
+    pub(super) storage: &'m Storage,
+    /// Where the files that the model names must be.
+    pub(super) folder: PathBuf,
     prefix: Option<PathBuf>,
     traced: Option<(Option<Checkpoint<'m>>, Starts)>,
     values: FxHashMap<VariableId, Tensor>,
 }
 
 impl<'m> Variables<'m> {
-    pub fn new(model: &'m Model, catalog: &'m dyn Catalog, storage: &'m Storage, prefix: Option<PathBuf>) -> Self {
-        Self { model, catalog, storage, prefix, traced: None, values: FxHashMap::default() }
+    pub fn new(
+        model: &'m Model,
+        catalog: &'m dyn Catalog,
+        storage: &'m Storage,
+        folder: PathBuf,
+        prefix: Option<PathBuf>,
+    ) -> Self {
+        Self { model, catalog, storage, folder, prefix, traced: None, values: FxHashMap::default() }
     }
 
     pub fn values(&mut self, variables: &[&Step]) -> Result<Vec<Tensor>> {
@@ -74,8 +90,10 @@ impl<'m> Variables<'m> {
             return Ok(Vec::new());
         }
         let ids: Vec<_> = variables.iter().map(|step| VariableId::of(step.node)).collect::<Result<_>>()?;
-        let traced = self.traced.take().map_or_else(|| self.trace(), Ok)?;
-        let (checkpoint, starts) = self.traced.insert(traced);
+        if self.traced.is_none() {
+            self.trace()?;
+        }
+        let (checkpoint, starts) = self.traced.get_or_insert_default();
         if let Some(checkpoint) = checkpoint.as_ref().filter(|_| !ids.iter().all(|id| starts.contains_key(id))) {
             for (variable, key) in captured_keys(self.model, checkpoint)? {
                 let start = Start::Restored { key: key.into(), slice: String::new() };
@@ -96,17 +114,21 @@ impl<'m> Variables<'m> {
         Ok(values)
     }
 
-    fn trace(&self) -> Result<(Option<Checkpoint<'m>>, Starts)> {
+    fn trace(&mut self) -> Result<()> {
         let checkpoint = self.prefix.as_ref().map(|prefix| Checkpoint::open(prefix, self.storage)).transpose()?;
-        let mut starts = checkpoint.as_ref().map(|found| self.restored(found)).transpose()?.unwrap_or_default();
-        starts.extend(self.initialized()?);
-        Ok((checkpoint, starts))
+        let starts = checkpoint.as_ref().map(|found| self.restored(found)).transpose()?.unwrap_or_default();
+        self.traced = Some((checkpoint, starts));
+        self.initialize().inspect_err(|_| self.traced = None)
     }
 
-    fn run<'a>(&self, nodes: impl IntoIterator<Item = &'a str>) -> Result<Vec<Step<'m>>> {
+    pub(super) fn run<'a>(&self, nodes: impl IntoIterator<Item = &'a str>) -> Result<Vec<Step<'m>>> {
         let mut flattener = Flattener::new(self.model, self.catalog);
         nodes.into_iter().try_for_each(|node| flattener.run(node))?;
         Ok(flattener.finish())
+    }
+
+    pub(super) fn init_steps(&self) -> Result<Vec<Step<'m>>> {
+        self.run(init_op(self.model))
     }
 
     /// Follows the restore op. A bare graph does not name one, so there every assignment from a RestoreV2 counts.
@@ -140,20 +162,41 @@ impl<'m> Variables<'m> {
         Ok(starts)
     }
 
-    /// What the init op, which runs after the restore op, writes.
-    fn initialized(&self) -> Result<Starts> {
-        let (steps, mut starts) = (self.run(init_op(self.model))?, Starts::default());
-        for write in writes(self.model, &steps)? {
-            let step = &steps[write.step];
+    /// Applies the writes of the init op, which runs after the restore op.
+    fn initialize(&mut self) -> Result<()> {
+        let mut steps = self.init_steps()?;
+        mark_writes(&mut steps, &[]);
+        for step in steps.iter().filter(|step| step.writes) {
             // A string may be the path of an asset, which the loader replaces.
-            let value = assignment(&steps, step).and_then(|(_, _, value)| constant(&steps, value));
+            let value = assignment(&steps, step).and_then(|(_, _, value)| self.fold(&steps, value).ok());
             let value = value.filter(|value| value.dtype() != DType::Str);
             let start = value.map_or_else(|| Start::Computed(step.name.clone()), Start::Constant);
-            for variable in write.variables {
-                starts.insert(VariableId::of(steps[variable].node)?, start.clone());
+            let operands = step.inputs.iter().map(|&edge| steps[origin(&steps, edge).node].node).enumerate();
+            for (_, variable) in operands.filter(|(at, node)| node.op == "VarHandleOp" || *at == 0 && is_variable(node))
+            {
+                let id = VariableId::of(variable)?;
+                self.values.remove(&id);
+                self.traced.get_or_insert_default().1.insert(id, start.clone());
             }
         }
-        Ok(starts)
+        Ok(())
+    }
+
+    /// The value of a tensor that the model computes as it loads.
+    pub(super) fn fold(&mut self, steps: &[Step<'m>], tensor: Edge) -> Result<Tensor> {
+        if let Some(value) = constant(steps, tensor) {
+            return Ok(value);
+        }
+        let reading = |step: &Step<'m>| Step { writes: false, controls: Vec::new(), ..step.clone() };
+        let steps: Vec<Step> = steps.iter().map(reading).collect();
+        let needs = prune::needs(&steps, &[], &[tensor]);
+        let body: Body = prune::keep(steps, &needs, &[], &[tensor])?;
+        let graph = nodes::graph_of(&body, &mut AttrReader::default(), &mut |step| {
+            Ok(("Const", vec![("value".into(), Attr::Tensor(self.values(&[step])?.remove(0)))]))
+        })?;
+        self.catalog
+            .output_value(&graph)
+            .context("the model computes this as it loads, with ops that are not supported")
     }
 }
 
@@ -201,13 +244,13 @@ fn init_op(model: &Model) -> Option<&str> {
 }
 
 /// If `step` assigns to a variable: the step, the variable, and where the value comes from.
-fn assignment<'a, 'm>(steps: &[Step<'m>], step: &'a Step<'m>) -> Option<(&'a Step<'m>, &'m NodeDef, Edge)> {
+pub fn assignment<'a, 'm>(steps: &[Step<'m>], step: &'a Step<'m>) -> Option<(&'a Step<'m>, &'m NodeDef, Edge)> {
     let [target, value] = step.inputs[..].try_into().ok().filter(|_| is_assignment(step.node))?;
     let variable = steps[origin(steps, target).node].node;
     is_variable(variable).then(|| (step, variable, origin(steps, value)))
 }
 
-fn constant(steps: &[Step], edge: Edge) -> Option<Tensor> {
+pub fn constant(steps: &[Step], edge: Edge) -> Option<Tensor> {
     let node = Some(steps[origin(steps, edge).node].node).filter(|node| node.op == "Const")?;
     AttrReader::default().tensor(*node.attribute("value").ok()?.tensor?).ok()
 }

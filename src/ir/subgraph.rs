@@ -10,6 +10,15 @@ use rustc_hash::FxHashSet;
 
 use super::{Effect, Graph, Model, Node, Op};
 
+/// The part that a graph plays in a model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Signature,
+    Branch,
+    LoopCondition,
+    LoopBody,
+}
+
 /// Cheap to clone. Two are equal only if one is a clone of the other.
 #[derive(Clone)]
 pub struct Subgraph {
@@ -84,10 +93,10 @@ impl Op {
     }
 
     /// The subgraphs that passes may replace. The initializer is not one: every signature must name the same.
-    fn own_subgraphs(&mut self) -> Option<[&mut Subgraph; 2]> {
+    fn own_subgraphs(&mut self) -> Option<[(&mut Subgraph, Part); 2]> {
         match self {
-            Op::If(op) => Some([&mut op.then, &mut op.otherwise]),
-            Op::While(op) => Some([&mut op.condition, &mut op.body]),
+            Op::If(op) => Some([(&mut op.then, Part::Branch), (&mut op.otherwise, Part::Branch)]),
+            Op::While(op) => Some([(&mut op.condition, Part::LoopCondition), (&mut op.body, Part::LoopBody)]),
             _ => None,
         }
     }
@@ -95,12 +104,10 @@ impl Op {
 
 impl Graph {
     /// Replaces each branch, loop condition and loop body of this graph's own nodes with one that computes the same.
-    /// `change` is also told whether it is given a loop body.
-    pub fn change_subgraphs(&mut self, mut change: impl FnMut(&Graph, bool) -> Result<Graph>) -> Result<()> {
+    pub fn change_subgraphs(&mut self, mut change: impl FnMut(&Graph, Part) -> Result<Graph>) -> Result<()> {
         for op in self.ops_mut() {
-            let is_loop = matches!(op, Op::While(_));
-            for (at, subgraph) in op.own_subgraphs().into_iter().flatten().enumerate() {
-                *subgraph = change(subgraph, is_loop && at == 1)?.into();
+            for (subgraph, part) in op.own_subgraphs().into_iter().flatten() {
+                *subgraph = change(subgraph, part)?.into();
             }
         }
         Ok(())

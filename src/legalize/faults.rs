@@ -3,34 +3,71 @@
 use indexmap::IndexMap;
 
 use crate::diagnostic::{Diagnostic, Diagnostics, counted, join, quoted_list};
+use crate::import::Node;
 use crate::ir::Name;
 
 pub struct Fault {
     pub node: Name,
     pub op: Name,
-    pub excerpt: String,
+    pub excerpt: Option<String>,
     /// The inputs at which the graph could end instead.
     pub cut_points: Vec<Name>,
     /// `None` if the op has no lowering at all.
     pub error: Option<Diagnostic>,
 }
 
-pub fn report(faults: Vec<Fault>) -> Diagnostics {
-    let mut by_cause: IndexMap<(Name, Option<String>), Vec<Fault>> = IndexMap::new();
-    for fault in faults {
-        let cause = (fault.op.clone(), fault.error.as_ref().map(|error| error.message.clone()));
-        by_cause.entry(cause).or_default().push(fault);
+impl Fault {
+    pub fn new(node: &Node, error: Option<anyhow::Error>) -> Self {
+        let error = error.map(|error| Diagnostic::from_error("bad-operands", error));
+        Self { node: node.name.clone(), op: node.op.clone(), excerpt: None, cut_points: Vec::new(), error }
     }
-    Diagnostics(by_cause.into_values().map(|group| describe(&group)).collect())
 }
 
-fn describe(group: &[Fault]) -> Diagnostic {
+/// Why a tensor did not convert.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Cause(usize);
+
+/// Each cause is a fault, earlier causes, or both.
+#[derive(Default)]
+pub struct Faults(Vec<(Option<Fault>, Vec<Cause>)>);
+
+impl Faults {
+    pub fn add(&mut self, fault: Option<Fault>, behind: Vec<Cause>) -> Cause {
+        self.0.push((fault, behind));
+        Cause(self.0.len() - 1)
+    }
+
+    /// `None` if there are no causes.
+    pub fn join(&mut self, causes: impl IntoIterator<Item = Cause>) -> Option<Cause> {
+        Some(Vec::from_iter(causes)).filter(|causes| !causes.is_empty()).map(|causes| self.add(None, causes))
+    }
+
+    pub fn report(&self, cause: Cause) -> Diagnostics {
+        let mut counts = vec![false; cause.0 + 1];
+        counts[cause.0] = true;
+        for at in (0..=cause.0).rev() {
+            if counts[at] {
+                self.0[at].1.iter().for_each(|earlier| counts[earlier.0] = true);
+            }
+        }
+        // A loop's body is lowered more than once.
+        let mut by_cause: IndexMap<_, IndexMap<&Name, &Fault>> = IndexMap::new();
+        for fault in self.0.iter().zip(counts).filter(|(_, counts)| *counts).filter_map(|(entry, _)| entry.0.as_ref()) {
+            let cause = (&fault.op, fault.error.as_ref().map(|error| &error.message));
+            by_cause.entry(cause).or_default().entry(&fault.node).or_insert(fault);
+        }
+        Diagnostics(by_cause.into_values().map(|group| describe(&Vec::from_iter(group.into_values()))).collect())
+    }
+}
+
+fn describe(group: &[&Fault]) -> Diagnostic {
     let (first, others) = (&group[0], &group[1..]);
     let unsupported = || {
         let message = format!("TFLite has no builtin for `{}` ({})", first.op, counted(group.len(), "node"));
         Diagnostic::new("unsupported-op", message)
     };
-    let mut diagnostic = first.error.clone().unwrap_or_else(unsupported).at_node(&first.node).excerpt(&first.excerpt);
+    let mut diagnostic = first.error.clone().unwrap_or_else(unsupported).at_node(&first.node);
+    diagnostic.excerpt = diagnostic.excerpt.or(first.excerpt.clone());
     if !others.is_empty() {
         diagnostic = diagnostic.note(format!("also at {}", quoted_list(others.iter().map(|fault| &fault.node))));
     }

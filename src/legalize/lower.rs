@@ -1,29 +1,42 @@
-//! Lowers a TensorFlow graph, node by node. A node that fails poisons its users, so one run finds every fault.
+//! Lowers a TensorFlow graph, node by node. A node that fails poisons its users, so one run finds every fault, and
+//! a fault that no output depends on does no harm.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use smallvec::{SmallVec, smallvec};
 
-use super::faults::{self, Fault};
-use super::{Op, TfOp, find};
+use super::faults::{Cause, Fault, Faults};
+use super::flow::{self, Item, Resources, Scope};
+use super::{Op, Structure, TfOp, find};
 use crate::diagnostic::{Diagnostic, Diagnostics, join};
-use crate::import::{Catalog, Edge, Graph, Node, Source};
+use crate::import::{Catalog, Edge, Graph, Node, Source, passes_on};
 use crate::ir::{self, Builder, Effect, Type, Value, Values};
 use crate::kernels;
 use crate::tensor::Tensor;
 
+/// A loop's body is lowered several times, so deeply nested loops could take for ever.
+const MAX_LOWERED_NODES: usize = 10_000_000;
+
+/// Every variable starts out as a constant. The model is lowered again whenever that proves wrong for some.
 pub fn lower_model(source: &Source) -> Result<ir::Model> {
-    let (mut model, mut found) = (ir::Model::default(), Diagnostics::default());
-    for signature in &source.signatures {
-        match Lowering::run(&signature.graph, source, false).finish() {
-            Ok(graph) => model.signatures.push(ir::Signature {
-                key: signature.key.clone(),
-                inputs: signature.inputs.clone(),
-                outputs: signature.outputs.clone(),
-                graph,
-            }),
-            Err(more) => found.absorb(more),
+    let mut lowering = Lowering::new(source, false);
+    loop {
+        let written = lowering.resources.written_count();
+        let (mut model, mut found) = (ir::Model::default(), Diagnostics::default());
+        for signature in &source.signatures {
+            match lowering.entry_point(&signature.graph) {
+                Ok(graph) => model.signatures.push(ir::Signature {
+                    key: signature.key.clone(),
+                    inputs: signature.inputs.clone(),
+                    outputs: signature.outputs.clone(),
+                    graph,
+                }),
+                Err(more) => found.absorb(more),
+            }
+        }
+        if lowering.resources.written_count() == written {
+            return found.into_result().and_then(|()| lowering.resources.initialize(model));
         }
     }
-    found.into_result().map(|()| model)
 }
 
 /// Answers the importer's questions from the op table.
@@ -35,126 +48,172 @@ impl Catalog for OpCatalog {
     }
 
     fn output_type(&self, graph: &Graph) -> Option<Type> {
-        let lowered = Lowering::run(graph, &Source::default(), true).finish().ok()?;
+        let lowered = Lowering::new(&Source::default(), true).entry_point(graph).ok()?;
         Some(lowered[*lowered.outputs.first()?].ty.clone())
+    }
+
+    fn output_value(&self, graph: &Graph) -> Option<Tensor> {
+        let (source, mut held) = (Source::default(), Vec::<Vec<Tensor>>::new());
+        let read = |held: &[Vec<Tensor>], edge: &Edge| held.get(edge.node)?.get(edge.output).cloned();
+        for node in &graph.nodes {
+            let op = find(&node.op).filter(|row| row.effect == Effect::Pure)?.read_node(node, &source).ok()?;
+            let inputs: Vec<Tensor> = node.inputs.iter().map(|edge| read(&held, edge)).collect::<Option<_>>()?;
+            held.push(kernels::portably(|| op.eval(&inputs)).ok()?);
+        }
+        read(&held, graph.outputs.first()?)
     }
 }
 
-enum Outcome {
-    Lowered(Values),
-    Failed(Box<Fault>),
-    /// An input is missing because of a fault further up.
-    Poisoned,
-}
+pub type Items = SmallVec<[Item; 1]>;
 
-struct Lowering<'a> {
-    graph: &'a Graph,
+/// What the graphs of one model share while they are lowered.
+pub struct Lowering<'a> {
     source: &'a Source,
     /// Whether a value of the right type may stand in for an op that has no lowering.
     types_only: bool,
-    builder: Builder,
-    outcomes: Vec<Outcome>,
+    pub faults: Faults,
+    pub resources: Resources,
+    lowered_nodes: usize,
 }
 
 impl<'a> Lowering<'a> {
-    fn run(graph: &'a Graph, source: &'a Source, types_only: bool) -> Self {
-        let mut lowering = Self { graph, source, types_only, builder: Builder::default(), outcomes: Vec::new() };
-        for (at, node) in graph.nodes.iter().enumerate() {
-            let outcome = match graph.inputs.get(at) {
-                Some(ty) => Outcome::Lowered(Values::from_slice(&[lowering.builder.input(ty.clone())])),
-                None => lowering.lower_node(node),
+    fn new(source: &'a Source, types_only: bool) -> Self {
+        Self { source, types_only, faults: Faults::default(), resources: Resources::default(), lowered_nodes: 0 }
+    }
+
+    fn entry_point(&mut self, graph: &Graph) -> Result<ir::Graph, Diagnostics> {
+        let mut scope = Scope::default();
+        let inputs: Vec<Item> = graph.inputs.iter().map(|ty| Item::Tensor(scope.builder.input(ty.clone()))).collect();
+        let outputs = self.graph(&mut scope, graph, &inputs).and_then(|outputs| {
+            let causes = outputs.iter().filter_map(Item::poison).chain(scope.failed_writes.clone());
+            if let Some(cause) = self.faults.join(causes) {
+                bail!(self.faults.report(cause));
+            }
+            outputs.iter().map(|output| self.resources.value(&mut scope, output)).collect()
+        });
+        Ok(scope.builder.finish(outputs.map_err(|error| Diagnostics::from_error("unknown-output", error))?))
+    }
+
+    /// Emits `graph` on `arguments`, and gives its outputs.
+    pub fn graph(&mut self, scope: &mut Scope, graph: &Graph, arguments: &[Item]) -> Result<Vec<Item>> {
+        self.lowered_nodes += graph.nodes.len();
+        if self.lowered_nodes > MAX_LOWERED_NODES {
+            bail!(Diagnostic::new("too-large", "the model's loops are nested too deeply").help("flatten some of them"));
+        }
+        let recovered = graph.has_dataflow().then(|| flow::recover(graph)).transpose()?;
+        let (graph, order) = match &recovered {
+            Some((graph, order)) => (graph, order.clone()),
+            None => (graph, (0..graph.nodes.len()).collect()),
+        };
+        let mut outcomes: Vec<Result<Items, Cause>> = vec![Ok(Items::new()); graph.nodes.len()];
+        let item = |outcomes: &[Result<Items, Cause>], edge: &Edge| match &outcomes[edge.node] {
+            Ok(outputs) => outputs.get(edge.output).cloned().with_context(|| {
+                let Node { name, op, .. } = &graph.nodes[edge.node];
+                format!("`{name}` ({op}) has no output {} that can be converted", edge.output)
+            }),
+            Err(cause) => Ok(Item::Poison(*cause)),
+        };
+        for at in order {
+            let node = &graph.nodes[at];
+            let inputs: Result<Vec<Item>> = node.inputs.iter().map(|edge| item(&outcomes, edge)).collect();
+            outcomes[at] = match (arguments.get(at), inputs) {
+                (Some(argument), _) => Ok(smallvec![argument.clone()]),
+                (None, Ok(inputs)) => {
+                    self.node(scope, node, &inputs).map_err(|error| self.blame(scope, graph, node, &inputs, error))
+                }
+                (None, Err(error)) => Err(self.blame(scope, graph, node, &[], Failure::Error(error))),
             };
-            if let Outcome::Lowered(outputs) = &outcome {
-                for (output, &value) in outputs.iter().enumerate() {
-                    lowering.builder.offer_name(value, || node.tensor_name(output));
+            for (output, item) in outcomes[at].iter().flatten().enumerate() {
+                if let Item::Tensor(value) = item {
+                    scope.builder.offer_name(*value, || node.tensor_name(output));
                 }
             }
-            lowering.outcomes.push(outcome);
+            scope.failed_writes.extend(outcomes[at].as_ref().err().filter(|_| node.writes));
         }
-        lowering
+        graph.outputs.iter().map(|edge| item(&outcomes, edge)).collect()
     }
 
-    /// `None` if the node did not convert.
-    fn value(&self, edge: Edge) -> Result<Option<Value>> {
-        let Outcome::Lowered(outputs) = &self.outcomes[edge.node] else { return Ok(None) };
-        let Node { name, op, .. } = &self.graph.nodes[edge.node];
-        let missing = || format!("`{name}` ({op}) has no output {} that can be converted", edge.output);
-        outputs.get(edge.output).copied().map(Some).with_context(missing)
-    }
-
-    fn lower_node(&mut self, node: &Node) -> Outcome {
-        let Some(row) = find(&node.op) else { return self.fault(node, None) };
-        let inputs: Result<Option<Values>> = node.inputs.iter().map(|&edge| self.value(edge)).collect();
-        let attempt = row.read_node(node, self.source).and_then(|op| match inputs? {
-            Some(inputs) => self.lower_or_fold(node, row, &*op, &inputs).map(Some),
-            None => Ok(None),
-        });
-        match attempt {
-            Ok(Some(outputs)) => Outcome::Lowered(outputs),
-            Ok(None) if row.lowers => Outcome::Poisoned,
-            Err(error) if row.lowers => self.fault(node, Some(error)),
-            _ => self.fault(node, None),
+    fn node(&mut self, scope: &mut Scope, node: &Node, inputs: &[Item]) -> Result<Items, Failure> {
+        if passes_on(&node.op) && !inputs.is_empty() {
+            return Ok(inputs.into());
         }
+        let row = find(&node.op).ok_or(Failure::Unsupported)?;
+        let explain = |error| if row.lowers { Failure::Error(error) } else { Failure::Unsupported };
+        let op = row.read_node(node, self.source).map_err(explain)?;
+        // A branch or loop may not need all that it is given.
+        let required = match op.structure() {
+            Some(Structure::While) => 0,
+            Some(Structure::If | Structure::Case) => 1,
+            _ => inputs.len(),
+        };
+        if inputs.iter().take(required).any(|input| input.poison().is_some()) {
+            return Err(if row.lowers { Failure::Poisoned } else { Failure::Unsupported });
+        }
+        scope.builder.set_origin(node.name.clone());
+        match op.structure() {
+            Some(structure) => flow::lower(self, scope, node, structure, inputs),
+            None => self.function_of_tensors(scope, row, &*op, inputs),
+        }
+        .map_err(explain)
     }
 
-    fn lower_or_fold(&mut self, node: &Node, row: &TfOp, op: &dyn Op, inputs: &[Value]) -> Result<Values> {
-        self.builder.set_origin(node.name.clone());
-        op.lower(&mut self.builder, inputs).or_else(|error| {
-            let constants: Option<Vec<Tensor>> =
-                inputs.iter().map(|&input| self.builder[input].tensor().cloned()).collect();
+    fn function_of_tensors(&mut self, scope: &mut Scope, row: &TfOp, op: &dyn Op, inputs: &[Item]) -> Result<Items> {
+        let values: Values = inputs.iter().map(|input| self.resources.value(scope, input)).collect::<Result<_>>()?;
+        let outputs = self.lower_or_fold(&mut scope.builder, row, op, &values)?;
+        if row.effect != Effect::Writes {
+            return Ok(outputs.into_iter().map(Item::Tensor).collect());
+        }
+        inputs.iter().zip(outputs).try_for_each(|(variable, value)| self.resources.assign(scope, variable, value))?;
+        Ok(inputs.iter().take(1).cloned().collect())
+    }
+
+    fn lower_or_fold(&self, b: &mut Builder, row: &TfOp, op: &dyn Op, inputs: &[Value]) -> Result<Values> {
+        op.lower(b, inputs).or_else(|error| {
+            let constants: Option<Vec<Tensor>> = inputs.iter().map(|&input| b[input].tensor().cloned()).collect();
             let folded = constants
                 .filter(|_| row.effect == Effect::Pure)
                 .and_then(|all| kernels::portably(|| op.eval(&all)).ok());
             match folded {
-                Some(outputs) => Ok(outputs.into_iter().map(|output| self.builder.constant(output)).collect()),
+                Some(outputs) => Ok(outputs.into_iter().map(|output| b.constant(output)).collect()),
                 None if self.types_only && row.keeps_type && !inputs.is_empty() => {
-                    Ok(Values::from_slice(&[self.builder.input(self.builder[inputs[0]].ty.clone())]))
+                    Ok(Values::from_slice(&[b.input(b[inputs[0]].ty.clone())]))
                 }
                 None => Err(error),
             }
         })
     }
 
-    /// With no `error`, the op itself is what we lack.
-    fn fault(&self, node: &Node, error: Option<anyhow::Error>) -> Outcome {
-        let input_name = |edge: &Edge| self.graph.nodes[edge.node].tensor_name(edge.output);
-        let operand = |edge: &Edge| match self.value(*edge) {
-            Ok(Some(value)) => format!("{}: {}", input_name(edge), self.builder[value].ty),
-            _ => input_name(edge).to_string(),
+    fn blame(&mut self, scope: &Scope, graph: &Graph, node: &Node, inputs: &[Item], failure: Failure) -> Cause {
+        let behind = inputs.iter().filter_map(Item::poison).collect();
+        let error = match failure {
+            Failure::Poisoned => return self.faults.add(None, behind),
+            Failure::Unsupported => None,
+            Failure::Error(error) => Some(error),
         };
-        let computed = |edge: &&Edge| {
-            self.value(**edge).is_ok_and(|value| value.is_some_and(|v| self.builder[v].constant.is_none()))
-        };
-        Outcome::Failed(Box::new(Fault {
-            node: node.name.clone(),
-            op: node.op.clone(),
-            excerpt: format!("{} = {}({})", node.name, node.op, join(node.inputs.iter().take(8).map(operand), ", ")),
-            cut_points: node.inputs.iter().filter(computed).map(input_name).collect(),
-            error: error.map(|error| Diagnostic::from_error("bad-operands", error)),
-        }))
-    }
-
-    fn finish(self) -> Result<ir::Graph, Diagnostics> {
-        let outputs: Result<Option<Vec<Value>>> = self.graph.outputs.iter().map(|&edge| self.value(edge)).collect();
-        match outputs {
-            Ok(Some(outputs)) => Ok(self.builder.finish(outputs)),
-            Ok(None) => Err(faults::report(self.faults_behind_outputs())),
-            Err(error) => Err(Diagnostics::from_error("unknown-output", error)),
-        }
-    }
-
-    fn faults_behind_outputs(self) -> Vec<Fault> {
-        let mut needed = vec![false; self.outcomes.len()];
-        self.graph.outputs.iter().for_each(|edge| needed[edge.node] = true);
-        for (at, node) in self.graph.nodes.iter().enumerate().rev() {
-            if needed[at] && !matches!(self.outcomes[at], Outcome::Lowered(_)) {
-                node.inputs.iter().for_each(|edge| needed[edge.node] = true);
-            }
-        }
-        let fault = |(outcome, needed)| match outcome {
-            Outcome::Failed(fault) if needed => Some(*fault),
+        let input_name = |edge: &Edge| graph.nodes[edge.node].tensor_name(edge.output);
+        let facts = |at: usize| match inputs.get(at) {
+            Some(&Item::Tensor(value)) => Some(&scope.builder[value]),
             _ => None,
         };
-        self.outcomes.into_iter().zip(needed).filter_map(fault).collect()
+        let operand = |(at, edge): (usize, &Edge)| match facts(at) {
+            Some(facts) => format!("{}: {}", input_name(edge), facts.ty),
+            None => input_name(edge).to_string(),
+        };
+        let operands = || node.inputs.iter().enumerate();
+        let computed = operands().filter(|(at, _)| facts(*at).is_some_and(|facts| facts.constant.is_none()));
+        let fault = Fault {
+            excerpt: Some(format!("{} = {}({})", node.name, node.op, join(operands().take(8).map(operand), ", "))),
+            cut_points: computed.map(|(_, edge)| input_name(edge)).collect(),
+            ..Fault::new(node, error)
+        };
+        self.faults.add(Some(fault), behind)
     }
+}
+
+enum Failure {
+    /// The op itself is what we lack.
+    Unsupported,
+    /// An input is missing because of a fault further up.
+    Poisoned,
+    Error(anyhow::Error),
 }

@@ -2,13 +2,16 @@
 
 mod attrs;
 mod faults;
+mod flow;
 mod lower;
 mod op;
 mod ops;
 mod registry;
+mod structure;
 
 pub use attrs::{Attrs, DeclaredShape, FromAttr};
 pub use lower::{OpCatalog, lower_model};
 pub use op::{Op, Outputs, TfOp, no_attrs, operands};
 pub use ops::FAMILIES;
 pub use registry::find;
+pub use structure::{ListAction, ListOp, Lookup, Role, Structure, Variable};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use smallvec::smallvec;
 
-use super::Attrs;
+use super::{Attrs, Structure};
 use crate::ir::{self, Builder, Effect, Term, Value, Values};
 use crate::kernels::{self, Binary, Unary};
 use crate::tensor::Tensor;
@@ -17,6 +17,11 @@ pub trait Op: Send + Sync {
 
     /// Emits operators with that meaning. If it fails on constant inputs, `eval` gives the result.
     fn lower(&self, b: &mut Builder, inputs: &[Value]) -> Result<Values>;
+
+    /// Set if the op is more than a function of tensors. Neither method above then applies.
+    fn structure(&self) -> Option<&Structure> {
+        None
+    }
 }
 
 /// The inputs as an array, to be taken apart by a pattern.

@@ -5,17 +5,19 @@ mod broadcasts;
 mod expand;
 mod identities;
 mod layer_norm;
+mod lstm;
 mod matching;
 mod reshapes;
 mod rewriter;
 mod transposes;
+mod trim;
 mod weights;
 mod windows;
 
 use anyhow::Result;
 use rewriter::Rule;
 
-use crate::ir::{Graph, Model};
+use crate::ir::{Graph, Model, Op};
 
 /// The first rule that gives a replacement wins.
 const RULES: &[Rule] = &[
@@ -64,7 +66,11 @@ pub fn optimize(mut model: Model) -> Result<Model> {
 }
 
 pub fn optimize_graph(mut graph: Graph) -> Result<Graph> {
-    graph.change_subgraphs(|inner, _| optimize_graph(inner.clone()))?;
+    if graph.nodes().iter().any(|node| matches!(node.op, Op::If(_) | Op::While(_))) {
+        graph = trim::trim(&graph)?;
+        graph.change_subgraphs(|inner, _| optimize_graph(inner.clone()))?;
+        graph = lstm::fuse(&graph)?;
+    }
     expand::internal_operators(simplify(graph)?)
 }
 

@@ -44,7 +44,10 @@ pub struct InputMaker {
 impl InputMaker {
     /// `types` are the source model's, in the order of `graph`'s inputs.
     pub fn new(graph: &Graph, types: &[Type]) -> Self {
-        let constants = graph.nodes().iter().flat_map(|node| &node.inputs).map(|&input| &graph[input]);
+        let constants = graph
+            .with_subgraphs()
+            .into_iter()
+            .flat_map(|graph| graph.nodes().iter().flat_map(|node| &node.inputs).map(|&input| &graph[input]));
         let strings =
             constants.filter(|facts| facts.dtype == DType::Str).filter_map(|facts| facts.tensor()?.values().ok());
         let mut words: Vec<StringId> = strings.flat_map(|ids| ids.into_owned()).take(64).collect();

@@ -18,7 +18,7 @@ pub use pairing::bind_data;
 use trial::{Agreement, Mismatch, Sides, Trial};
 
 use crate::import::Source;
-use crate::ir::{Graph, Model, Type};
+use crate::ir::{Graph, Model, Op, Type};
 use crate::runtime::{Device, Precision};
 use crate::tensor::{NamedTensors, Tensor};
 
@@ -70,10 +70,12 @@ pub fn verify(source: &Source, model: &Model, options: &Options) -> Result<Vec<C
     let mut checks = Vec::new();
     for device in &options.devices {
         let mut engine = device.engine()?;
-        for pair in &pairs {
-            let tolerance =
-                options.tolerance.or((*device == Device::Gpu(Precision::F16)).then_some(FLOAT16_GPU_TOLERANCE));
-            let mut sides = Sides { source, engine: &mut *engine, tolerance };
+        let tolerance = options.tolerance.or((*device == Device::Gpu(Precision::F16)).then_some(FLOAT16_GPU_TOLERANCE));
+        let mut sides = Sides::new(source, &mut *engine, tolerance);
+        // In a second round, each signature meets the state that all the others have left.
+        let rounds = if sides.is_stateful && pairs.len() > 1 { 2 } else { 1 };
+        let first = checks.len();
+        for (at, pair) in std::iter::repeat_n(pairs.iter().enumerate(), rounds).flatten() {
             let data = options.data.as_ref().filter(|_| data_fits_none || is_named(pair));
             let mut check = match (pair.input_types(), data) {
                 (Err(message), _) => differs(message),
@@ -82,8 +84,13 @@ pub fn verify(source: &Source, model: &Model, options: &Options) -> Result<Vec<C
                 }
                 (Ok(types), None) => check_on_made_inputs(&mut sides, pair, &types, options)?,
             };
-            check.notes.extend(engine.take_notes());
-            checks.push(Check { signature: pair.source.key.clone(), device: engine.describe(), ..check });
+            check.notes.extend(sides.engine.take_notes());
+            let check = Check { signature: pair.source.key.clone(), device: sides.engine.describe(), ..check };
+            match checks.get_mut(first + at) {
+                None => checks.push(check),
+                Some(earlier) if matches!(check.verdict, Verdict::Differs { .. }) => *earlier = check,
+                Some(_) => {}
+            }
         }
     }
     Ok(checks)
@@ -102,7 +109,7 @@ impl Check {
     }
 
     fn of_mismatch(sides: &mut Sides, pair: &Pair, inputs: &[Tensor], mismatch: Mismatch) -> Result<Self> {
-        let layers = layers::compare(pair, &mut Evaluator::new(sides.source), sides.engine, inputs)?;
+        let layers = sides.layers(pair, inputs)?;
         let first = layers.iter().find(|layer| layer.error > mismatch.tolerance).cloned();
         Ok(Self {
             layers,
@@ -120,7 +127,8 @@ impl Check {
     ) -> Result<Self> {
         let mut check = Self::new(Verdict::Verified { largest_error: agreement.largest_error });
         check.tolerance = agreement.answers.iter().map(|answer| sides.tolerance_for(answer)).reduce(f64::max);
-        for (port, _) in pair.source.outputs.iter().zip(&agreement.answers).filter(|(_, answer)| answer.random) {
+        for (port, _) in pair.source.outputs.iter().zip(&agreement.answers).filter(|(_, answer)| answer.history.random)
+        {
             check.notes.push(format!("`{}` is random, so only its shape and dtype were checked", port.name));
         }
         if agreement.ties > 0 {
@@ -128,7 +136,7 @@ impl Check {
             check.notes.push(format!("left out: {ties} that rounding alone decides, as in a tie"));
         }
         if options.layers {
-            check.layers = layers::compare(pair, &mut Evaluator::new(sides.source), sides.engine, inputs)?;
+            check.layers = sides.layers(pair, inputs)?;
         }
         Ok(check)
     }
@@ -137,18 +145,34 @@ impl Check {
 /// Whether a call costs so little that several more do not matter. Open sizes are taken as large.
 fn is_small(graph: &Graph) -> bool {
     const FEW_ELEMENTS: i64 = 1 << 16;
-    let tensors = graph.nodes().iter().flat_map(|node| node.inputs.iter().chain(&node.outputs));
+    let tensors = graph.with_subgraphs().into_iter().flat_map(|graph| {
+        graph.nodes().iter().flat_map(|node| node.inputs.iter().chain(&node.outputs)).map(|&value| &graph[value].ty)
+    });
     let elements =
         |ty: &Type| ty.shape.iter().fold(16i64, |count, dim| count.saturating_mul(dim.known().unwrap_or(4))) / 16 + 16;
-    tensors.fold(0i64, |total, &value| total.saturating_add(elements(&graph[value]))) < FEW_ELEMENTS
+    tensors.fold(0i64, |total, ty| total.saturating_add(elements(ty))) < FEW_ELEMENTS
 }
 
 fn noisy_runs(pair: &Pair) -> u64 {
     if is_small(&pair.graph) { 16 } else { 4 }
 }
 
-fn check_on(sides: &mut Sides, pair: &Pair, inputs: &[Tensor], options: &Options) -> Result<Check> {
-    match sides.run(pair, inputs, noisy_runs(pair))? {
+/// State that leaks or is lost shows only on a later call.
+fn least_calls(sides: &Sides, pair: &Pair) -> usize {
+    let is_recurrent = || pair.graph.all_nodes().any(|node| matches!(node.op, Op::SequenceLstm(_)));
+    if sides.is_stateful || is_recurrent() { 3 } else { 1 }
+}
+
+fn check_on<'a>(sides: &mut Sides<'a>, pair: &'a Pair, inputs: &[Tensor], options: &Options) -> Result<Check> {
+    let mut trial = sides.run(pair, inputs, noisy_runs(pair))?;
+    for _ in 1..least_calls(sides, pair) {
+        if matches!(trial, Trial::Agrees(_))
+            && let later @ Trial::Differs(_) = sides.run(pair, inputs, noisy_runs(pair))?
+        {
+            trial = later;
+        }
+    }
+    match trial {
         Trial::Agrees(agreement) => Check::of_agreement(sides, pair, inputs, &agreement, options),
         Trial::Differs(mismatch) => Check::of_mismatch(sides, pair, inputs, mismatch),
         Trial::Useless(why) => {
@@ -160,18 +184,20 @@ fn check_on(sides: &mut Sides, pair: &Pair, inputs: &[Tensor], options: &Options
 /// Whether `outputs`, from other inputs, differ from the agreed ones by more than the tolerance.
 fn responds<'a>(sides: &Sides, agreed: &Agreement, outputs: impl Iterator<Item = &'a Tensor>) -> bool {
     agreed.answers.iter().zip(outputs).any(|(answer, other)| {
-        answer.random
+        answer.history.random
             || Difference::between(&answer.tensor, other).is_ok_and(|gap| gap.error > sides.tolerance_for(answer))
     })
 }
 
 /// Tries style after style until the sides agree on inputs that the outputs respond to.
-fn check_on_made_inputs(sides: &mut Sides, pair: &Pair, types: &[Type], options: &Options) -> Result<Check> {
+fn check_on_made_inputs<'a>(sides: &mut Sides<'a>, pair: &'a Pair, types: &[Type], options: &Options) -> Result<Check> {
     // Several calls reach more branches and ranges, and find the rarer inputs that a model accepts.
     const DRAWS_WHEN_SMALL: usize = 4;
     const AGREEMENTS_WHEN_SMALL: usize = 6;
+    const MOST_ENDLESS_CALLS: usize = 2;
+    sides.endless_calls = 0;
     let (small, mut maker) = (is_small(&pair.graph), InputMaker::new(&pair.graph, types));
-    let (draws, enough) = if small { (DRAWS_WHEN_SMALL, AGREEMENTS_WHEN_SMALL) } else { (1, 1) };
+    let (draws, enough) = if small { (DRAWS_WHEN_SMALL, AGREEMENTS_WHEN_SMALL) } else { (1, least_calls(sides, pair)) };
     let mut responded = !hints::outputs_fed_by_inputs(&pair.graph).contains(&true);
     let (mut agreed, mut agreements, mut first_failure): (Option<(Vec<Tensor>, Agreement)>, _, _) = (None, 0, None);
     for style in (0..STYLE_COUNT).flat_map(|style| std::iter::repeat_n(style, draws)) {
@@ -179,6 +205,10 @@ fn check_on_made_inputs(sides: &mut Sides, pair: &Pair, types: &[Type], options:
         match (sides.run(pair, &inputs, noisy_runs(pair))?, &mut agreed) {
             (Trial::Differs(mismatch), _) => return Check::of_mismatch(sides, pair, &inputs, mismatch),
             (Trial::Useless(why), _) => {
+                if sides.endless_calls == MOST_ENDLESS_CALLS {
+                    first_failure = Some(why);
+                    break;
+                }
                 first_failure.get_or_insert(why);
                 continue;
             }
@@ -190,6 +220,7 @@ fn check_on_made_inputs(sides: &mut Sides, pair: &Pair, types: &[Type], options:
             (Trial::Agrees(first), None) => {
                 // The faster side alone can show that the outputs follow the inputs.
                 if !small
+                    && enough == 1
                     && !responded
                     && let Ok(others) = sides.engine.call(&pair.graph, &maker.make(style)?, None)
                 {

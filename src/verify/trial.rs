@@ -4,9 +4,11 @@ use anyhow::Result;
 
 use super::compare::{Difference, errors, finite_share, same_type};
 use super::evaluate::{Answer, Evaluator};
+use super::layers::{self, Layer};
 use super::pairing::Pair;
+use crate::diagnostic::Diagnostic;
 use crate::import::Source;
-use crate::runtime::Engine;
+use crate::runtime::{Engine, Trips};
 use crate::tensor::Tensor;
 
 /// The allowed error in float32, as a share of an output's largest magnitude.
@@ -35,26 +37,78 @@ pub struct Mismatch {
     pub tolerance: f64,
 }
 
+/// Both sides of one model, which have had the same calls and so should be in the same state.
 pub struct Sides<'a> {
-    pub source: &'a Source,
+    source: &'a Source,
+    evaluator: Evaluator<'a>,
     pub engine: &'a mut dyn Engine,
     /// Overrides the tolerance that the dtypes give.
     pub tolerance: Option<f64>,
+    pub is_stateful: bool,
+    /// The calls that led to this state.
+    calls: Vec<(&'a Pair<'a>, Vec<Tensor>)>,
+    /// How many calls were given up in a loop.
+    pub endless_calls: usize,
 }
 
-impl Sides<'_> {
-    pub fn tolerance_for(&self, answer: &Answer) -> f64 {
-        self.tolerance.unwrap_or(FLOAT32_TOLERANCE.max(NARROW_TOLERANCE * answer.epsilon))
+impl<'a> Sides<'a> {
+    pub fn new(source: &'a Source, engine: &'a mut dyn Engine, tolerance: Option<f64>) -> Self {
+        let is_stateful = source.signatures.iter().flat_map(|signature| &signature.graph.nodes).any(|node| node.writes);
+        Self {
+            source,
+            evaluator: Evaluator::new(source),
+            engine,
+            tolerance,
+            is_stateful,
+            calls: Vec::new(),
+            endless_calls: 0,
+        }
     }
 
-    pub fn run(&mut self, pair: &Pair, inputs: &[Tensor], noisy_runs: u64) -> Result<Trial> {
-        let (source, engine) = (self.source, &mut *self.engine);
-        let (answers, results) = rayon::join(
-            || Evaluator::new(source).call(&pair.source.graph, inputs, None),
-            || engine.call(&pair.graph, inputs, None),
-        );
+    /// Puts both sides back to where they were once loaded, and gives the calls that this undoes.
+    pub fn reset(&mut self) -> Vec<(&'a Pair<'a>, Vec<Tensor>)> {
+        self.evaluator = Evaluator::new(self.source);
+        self.engine.reset();
+        std::mem::take(&mut self.calls)
+    }
+
+    /// Compares layer by layer, from the state that the last call started in.
+    pub fn layers(&mut self, pair: &Pair, inputs: &[Tensor]) -> Result<Vec<Layer>> {
+        for (earlier, inputs) in self.reset().split_last().map_or(&[][..], |(_, before)| before) {
+            self.evaluator.call(&earlier.source.graph, inputs, None)?;
+            self.engine.call(&earlier.graph, inputs, None)?;
+        }
+        let layers = layers::compare(pair, &mut self.evaluator, self.engine, inputs);
+        self.reset();
+        layers
+    }
+
+    pub fn tolerance_for(&self, answer: &Answer) -> f64 {
+        self.tolerance.unwrap_or(FLOAT32_TOLERANCE.max(NARROW_TOLERANCE * answer.history.epsilon))
+    }
+
+    pub fn run(&mut self, pair: &'a Pair, inputs: &[Tensor], noisy_runs: u64) -> Result<Trial> {
+        self.calls.extend(self.is_stateful.then(|| (pair, inputs.to_vec())));
+        let trial = self.call_both(pair, inputs, noisy_runs)?;
+        // The two states may have parted, through no fault of the file.
+        if matches!(trial, Trial::Useless(_) | Trial::Agrees(Agreement { ties: 1.., .. })) {
+            self.reset();
+        }
+        Ok(trial)
+    }
+
+    fn call_both(&mut self, pair: &Pair, inputs: &[Tensor], noisy_runs: u64) -> Result<Trial> {
+        let (before, evaluator, engine) = (self.evaluator.clone(), &mut self.evaluator, &mut *self.engine);
+        let (answers, results) =
+            rayon::join(|| evaluator.call(&pair.source.graph, inputs, None), || engine.call(&pair.graph, inputs, None));
         let (answers, results) = match (answers, results) {
             (Ok(answers), Ok(results)) => (answers, results),
+            (Err(error), _)
+                if error.downcast_ref().is_some_and(|error: &Diagnostic| error.code == Trips::ERROR_CODE) =>
+            {
+                self.endless_calls += 1;
+                return Ok(Trial::Useless(brief(error)));
+            }
             (Err(error), _) => return Ok(Trial::Useless(format!("the source model rejects them: {}", brief(error)))),
             (_, Err(error)) => {
                 let message = format!("the file fails where TensorFlow's graph does not: {}", brief(error));
@@ -67,13 +121,13 @@ impl Sides<'_> {
         let (mut largest_error, mut ties, mut noisy) = (0.0, 0, None);
         for (at, (answer, got)) in answers.iter().zip(&results).enumerate() {
             let (want, tolerance) = (&answer.tensor, self.tolerance_for(answer));
-            let mut difference = if answer.random && same_type(want, got) {
+            let mut difference = if answer.history.random && same_type(want, got) {
                 Difference::default()
             } else {
                 Difference::between(want, got)?
             };
             if difference.error > tolerance {
-                let run = |seed| Evaluator::noisy(source, seed).call(&pair.source.graph, inputs, None).ok();
+                let run = |seed| before.noisy(seed).call(&pair.source.graph, inputs, None).ok();
                 let noisy: &Vec<Vec<Answer>> = noisy.get_or_insert_with(|| (0..noisy_runs).filter_map(run).collect());
                 match allow_for_rounding(want, got, noisy.iter().map(|answers| &answers[at].tensor), tolerance)? {
                     Some((rest, excused)) => (difference, ties) = (rest, ties + excused),
@@ -115,7 +169,7 @@ impl Sides<'_> {
 
 /// An error's message and node, on one line.
 fn brief(error: anyhow::Error) -> String {
-    let error = crate::diagnostic::Diagnostic::from_error("", error);
+    let error = Diagnostic::from_error("", error);
     error.node.map_or(error.message.clone(), |node| format!("at `{node}`, {}", error.message))
 }
 

@@ -55,7 +55,7 @@ fn refusal(error: anyhow::Error) -> Diagnostic {
 }
 
 /// A node that an earlier pass left unfolded stays so.
-fn copy(b: &mut Builder, node: &Node, inputs: &[Value]) -> Result<Values> {
+pub(super) fn copy(b: &mut Builder, node: &Node, inputs: &[Value]) -> Result<Values> {
     match inputs.iter().all(|&input| b[input].constant.is_some()) {
         true => b.emit_as_is(node.op.clone(), inputs),
         false => b.emit_all(node.op.clone(), inputs),

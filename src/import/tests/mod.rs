@@ -20,6 +20,10 @@ impl Catalog for TestCatalog {
     fn output_type(&self, graph: &Graph) -> Option<Type> {
         graph.inputs.first().cloned()
     }
+
+    fn output_value(&self, _: &Graph) -> Option<crate::tensor::Tensor> {
+        None
+    }
 }
 
 const FLOAT_PAIR: &str = "attr { key: 'dtype' value { type: DT_FLOAT } }

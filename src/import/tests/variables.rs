@@ -81,6 +81,8 @@ fn a_write_is_never_dropped() {
         "merge = Merge a next; effect = Exit merge; write = ScatterAdd a merge; next = NextIteration write",
     ] {
         let text = graph(&format!("a = VariableV2; b = VarHandleOp; y = Neg a ^effect; {lines}"), &functions);
-        assert_refused(with_checkpoint(&text), "writes the variable");
+        let source = with_checkpoint(&text).unwrap();
+        let nodes = &source.signatures[0].graph.nodes;
+        assert!(nodes.iter().any(|node| node.writes) && nodes.iter().any(|node| &*node.op == "VariableV2"), "{lines}");
     }
 }

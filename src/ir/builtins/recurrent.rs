@@ -15,7 +15,7 @@ impl tfl::SequenceLstm {
     pub const INPUT_WEIGHTS: Range<usize> = 1..5;
     pub const STATE_WEIGHTS: Range<usize> = 5..9;
     pub const BIASES: Range<usize> = 12..16;
-    /// The output and the cell before the first step. The runtime overwrites these two tensors.
+    /// The output and the cell before the first step, or absent for zeros. The runtime overwrites these two tensors.
     pub const STATES: Range<usize> = 18..20;
 }
 
@@ -24,7 +24,7 @@ fn sequence_type(op: &tfl::SequenceLstm, inputs: &[&Facts]) -> Result<Type> {
     let [first, second, features] = x.dims()?;
     features.unify(depth)?;
     let batch = if op.time_major { second } else { first };
-    for state in &inputs[tfl::SequenceLstm::STATES] {
+    for state in inputs[tfl::SequenceLstm::STATES].iter().filter(|state| state.rank() != 1) {
         state.unify(&x.with_shape([batch.clone(), units.clone()]))?;
     }
     Ok(x.with_shape([first, second, units].map(Clone::clone)))
@@ -43,7 +43,9 @@ fn sequence(op: &tfl::SequenceLstm, inputs: &[Tensor]) -> Result<Tensor> {
         (|a: &_, b: &_| kernels::binary(Binary::Add, a, b), |a: &_, b: &_| kernels::binary(Binary::Mul, a, b));
     let (sigmoid, tanh) = (|x: &_| kernels::unary(Unary::Sigmoid, x), |x: &_| kernels::unary(Unary::Tanh, x));
     let (time, [first, second, _]) = (i64::from(!op.time_major), inputs[0].dims()?);
-    let [mut output, mut cell] = [0, 1].map(|at| inputs[Lstm::STATES.start + at].clone());
+    let zeros = Tensor::zeros(bias.dtype(), &[if op.time_major { second } else { first }, from_state.dims::<2>()?[1]])?;
+    let [mut output, mut cell] = [0, 1]
+        .map(|at| Some(&inputs[Lstm::STATES.start + at]).filter(|state| state.rank() != 1).unwrap_or(&zeros).clone());
     let mut outputs = Vec::new();
     for driven in kernels::unstack(&add(&product(&inputs[0], &from_input)?, &bias)?, time)? {
         let gates = kernels::split_evenly(&add(&driven, &product(&output, &from_state)?)?, 1, 4)?;

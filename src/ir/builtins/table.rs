@@ -276,23 +276,27 @@ builtins! { |op, on|
 
     // Control flow, state and recurrence.
     /// Takes one bool, and then the operands of both branches.
-    If "IF" = 118 (1..=MANY) options 92 { 0 then: Subgraph, 1 otherwise: Subgraph } .data(0) [1 (1, 15)];
-    While "WHILE" = 119 (0..=MANY) options 93 { 0 condition: Subgraph, 1 body: Subgraph } .data(0) [1 (1, 15)];
+    If "IF" = 118 (1..=MANY) options 92 { 0 then: Subgraph, 1 otherwise: Subgraph }
+        .data(!1).dtypes(DType::ALL) [1 (1, 15)];
+    While "WHILE" = 119 (0..=MANY) options 93 { 0 condition: Subgraph, 1 body: Subgraph }
+        .data(ALL_OPERANDS).dtypes(DType::ALL) [1 (1, 15)];
     CallOnce "CALL_ONCE" = 129 (0..=0) options 103 { 0 initializer: Subgraph } .effect(Effect::Writes).data(0) [1 (2, 5)];
     VarHandle "VAR_HANDLE" = 142 (0..=0) options 111 { 0 container: String, 1 shared_name: String }
         .effect(Varies).data(0) [1 (2, 6)];
     /// A file holds no options: the output tensor gives the type.
     ReadVariable "READ_VARIABLE" = 143 (1..=1) options 0 { 0 dtype: DType = F32, 1 shape: Vec<i32> }
         .effect(Varies).data(0) [1 (2, 6)];
-    AssignVariable "ASSIGN_VARIABLE" = 144 (2..=2) options 0 {} .effect(Effect::Writes).data(0) [1 (2, 6)];
+    AssignVariable "ASSIGN_VARIABLE" = 144 (2..=2) options 0 {}
+        .effect(Effect::Writes).data(0b10).dtypes(DType::ALL) [1 (2, 6)];
     /// The runtime maps strings to int64, or int64 to strings.
     Hashtable "HASHTABLE" = 136 (0..=0) options 107 { 0 id: i32, 1 keys: DType = F32, 2 values: DType = F32 }
         .effect(Varies).data(0) [1 (2, 5)];
     /// Takes the table, the keys and a default.
-    HashtableFind "HASHTABLE_FIND" = 137 (3..=3) options 0 {} .effect(Varies).data(0) [1 (2, 5)];
-    HashtableImport "HASHTABLE_IMPORT" = 138 (3..=3) options 0 {} .effect(Effect::Writes).data(0) [1 (2, 5)];
+    HashtableFind "HASHTABLE_FIND" = 137 (3..=3) options 0 {} .effect(Varies).data(0b110).dtypes(&[I64, Str]) [1 (2, 5)];
+    HashtableImport "HASHTABLE_IMPORT" = 138 (3..=3) options 0 {}
+        .effect(Effect::Writes).data(0b110).dtypes(&[I64, Str]) [1 (2, 5)];
     HashtableSize "HASHTABLE_SIZE" = 139 (1..=1) options 0 {} .effect(Varies).data(0) [1 (2, 5)];
     /// `recurrent.rs` names the operands.
     SequenceLstm "UNIDIRECTIONAL_SEQUENCE_LSTM" = 44 (20..=24)
-        options 71 { 0 activation: Activation, 1 cell_clip: f32, 3 time_major: bool } [1 (1, 14)];
+        options 71 { 0 activation: Activation, 1 cell_clip: f32, 3 time_major: bool } .data(ALL_OPERANDS) [1 (1, 14)];
 }

@@ -1,6 +1,7 @@
 //! The TensorFlow ops, by family.
 
 mod array;
+mod flow;
 mod identity;
 mod math;
 mod nn;
@@ -21,4 +22,5 @@ pub const FAMILIES: &[Family] = &[
     ("Neural networks and images", nn::ops),
     ("Searches and scatters", search::ops),
     ("Signals, bits and random numbers", signal::ops),
+    ("Control flow, lists and state", flow::ops),
 ];

@@ -1,0 +1,120 @@
+//! The contents of lookup tables, from constants or from files in the model's own folder.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::attr::data_dtype;
+use super::flatten::{Step, origin};
+use super::model::{Model, Reference};
+use super::proto::{AssetFileDef, NodeDef, decode};
+use super::variables::{Variables, assignment, constant};
+use super::{Edge, VariableId};
+use crate::diagnostic::Diagnostic;
+use crate::kernels;
+use crate::tensor::{DType, StringId, Tensor};
+
+pub fn fills_table(node: &NodeDef) -> bool {
+    node.op.starts_with("InitializeTable") && !node.op.contains("Dataset") || node.op.starts_with("LookupTableImport")
+}
+
+impl<'m> Variables<'m> {
+    /// The keys and values that the init op gives a table. A bare graph names none, so there any initializer counts.
+    pub fn table(&mut self, table: &NodeDef) -> Result<[Tensor; 2]> {
+        let id = VariableId::of(table)?;
+        let filler_in = |steps: &[Step]| {
+            let is_ours = |edge: &Edge| VariableId::of(steps[origin(steps, *edge).node].node).is_ok_and(|of| of == id);
+            steps.iter().position(|step| fills_table(step.node) && step.inputs.first().is_some_and(is_ours))
+        };
+        let mut steps = self.init_steps()?;
+        if filler_in(&steps).is_none() {
+            steps = self.run(self.model.nodes.values().filter(|node| fills_table(node)).map(|node| &*node.name))?;
+        }
+        let Some(filler) = filler_in(&steps).map(|at| &steps[at]) else {
+            let error = Diagnostic::new("missing-table", "nothing in the model fills this table");
+            bail!(error.help("export the model with the table's initializer"));
+        };
+        let contents = match filler.inputs[..] {
+            [_, file] if filler.op.contains("TextFile") => {
+                let path = self.path_of(&steps, file)?;
+                let columns = from_text(&self.storage.read_inside(&self.folder, &path)?, filler.node, table);
+                columns.map_err(|error| Diagnostic::from_error("bad-table", error).in_file(&self.folder.join(path)))?
+            }
+            [_, keys, values] => [self.fold(&steps, keys)?, self.fold(&steps, values)?],
+            _ => bail!("`{}` has the wrong number of inputs", filler.name),
+        };
+        let [keys, values] = &contents;
+        ensure!(keys.rank() == 1 && keys.shape() == values.shape(), "the keys {keys} do not suit the values {values}");
+        Ok(contents)
+    }
+
+    /// The file that a tensor names, relative to the model's folder.
+    fn path_of(&self, steps: &[Step<'m>], file: Edge) -> Result<PathBuf> {
+        let mut edge = origin(steps, file);
+        // TensorFlow 2 passes an asset's path through a variable.
+        if let ("ReadVariableOp", [handle]) = (steps[edge.node].op, &steps[edge.node].inputs[..]) {
+            let variable = steps[origin(steps, *handle).node].node;
+            let mut assigned = steps.iter().filter_map(|step| assignment(steps, step));
+            edge = assigned.rfind(|found| std::ptr::eq(found.1, variable)).map_or(edge, |found| found.2);
+        }
+        if let Some(name) = asset_name(self.model, steps[edge.node].node)? {
+            return Ok(Path::new("assets").join(name));
+        }
+        let text = constant(steps, edge).and_then(|path| Some(path.values::<StringId>().ok()?.first()?.text()));
+        Ok(String::from_utf8_lossy(&text.context("the name of the table's file is not a constant")?).as_ref().into())
+    }
+}
+
+/// The asset whose path the loader feeds to `node`.
+fn asset_name(model: &Model, node: &NodeDef) -> Result<Option<String>> {
+    let collected = model.meta.collection_def.iter().filter(|entry| entry.key == "saved_model_assets");
+    let wrapped = collected.filter_map(|entry| entry.value.as_ref()?.any_list.as_ref()).flat_map(|list| &list.value);
+    let collected: Vec<AssetFileDef> = wrapped.map(|any| decode(&any.value)).collect::<Result<_>>()?;
+    let feeds = |asset: &&AssetFileDef| {
+        let fed = asset.tensor_info.as_ref().and_then(|info| model.nodes.get(Reference::parse(&info.name).node));
+        fed.is_some_and(|fed| std::ptr::eq(fed, node))
+    };
+    Ok(model.meta.asset_file_def.iter().chain(&collected).find(feeds).map(|asset| asset.filename.clone()))
+}
+
+fn from_text(text: &[u8], filler: &NodeDef, table: &NodeDef) -> Result<[Tensor; 2]> {
+    const WHOLE_LINE: i64 = -2;
+    const LINE_NUMBER: i64 = -1;
+    let text: Vec<u8> = text.iter().copied().filter(|&byte| byte != b'\r').collect();
+    let mut lines: Vec<&[u8]> = text.split(|&byte| byte == b'\n').collect();
+    lines.pop_if(|last| last.is_empty());
+    if let Some(Ok(size)) = filler.attribute("vocab_size")?.i.map(usize::try_from) {
+        ensure!(size <= lines.len(), "the file has {} lines, but the table needs {size}", lines.len());
+        lines.truncate(size);
+    }
+    let delimiter = filler.attribute("delimiter")?.s.and_then(|text| text.first().copied()).unwrap_or(b'\t');
+    let offset = filler.attribute("offset")?.i.unwrap_or(0);
+    let column = |index: &str, dtype: &str| {
+        let index = filler.attribute(index)?.i.with_context(|| format!("the attribute `{index}` is missing"))?;
+        let dtype = data_dtype(table.attribute(dtype)?.r#type.unwrap_or(0))?;
+        let field = |(number, line): (usize, &&[u8])| {
+            let field = match index {
+                _ if line.is_empty() => None,
+                WHOLE_LINE => Some(line.to_vec()),
+                LINE_NUMBER => Some(offset.wrapping_add(number as i64).to_string().into_bytes()),
+                _ => line.split(|&byte| byte == delimiter).nth(index as usize).map(<[u8]>::to_vec),
+            };
+            field.with_context(|| format!("line {} is empty or has too few columns", number + 1))
+        };
+        let fields: Vec<Vec<u8>> = lines.iter().enumerate().map(field).collect::<Result<_>>()?;
+        match dtype {
+            DType::Str => Ok(Tensor::vector(fields.iter().map(|field| StringId::new(field)).collect())),
+            _ if dtype.is_float() => kernels::from_floats(dtype, &[fields.len()], numbers(&fields)?),
+            _ => kernels::from_ints(dtype, &[fields.len()], numbers(&fields)?),
+        }
+    };
+    Ok([column("key_index", "key_dtype")?, column("value_index", "value_dtype")?])
+}
+
+fn numbers<T: std::str::FromStr>(fields: &[Vec<u8>]) -> Result<Vec<T>> {
+    let parse = |(at, field): (usize, &Vec<u8>)| {
+        let number = str::from_utf8(field).ok().and_then(|text| text.trim().parse().ok());
+        number.with_context(|| format!("line {} does not hold a number where the table needs one", at + 1))
+    };
+    fields.iter().enumerate().map(parse).collect()
+}
