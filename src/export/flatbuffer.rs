@@ -5,9 +5,12 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::buffers::{Buffers, Head};
-use crate::ir::schema::{self, buffer, metadata, model, operator, operator_code, port, signature, subgraph, tensor};
-use crate::ir::{Field, Graph, Model, Node, Op, Port, Signature, Subgraph, Usage, Value, tfl};
-use crate::tensor::Tensor;
+use crate::ir::schema::{
+    self, buffer, metadata, model, operator, operator_code, port, quantization, signature, subgraph, tensor,
+};
+use crate::ir::{Facts, Field, Graph, Model, Node, Op, Port, Signature, Subgraph, Type, Usage, Value, tfl};
+use crate::kernels::Quantization;
+use crate::tensor::{DType, Tensor};
 
 /// A finished table, vector or string.
 type Offset = WIPOffset<UnionWIPOffset>;
@@ -117,9 +120,10 @@ impl Writer<'_> {
             .values
             .iter()
             .zip(&tensors.names)
-            .map(|(&value, name)| self.tensor(graph, value, name, tensors.states.contains(&value)));
-        let described: Vec<Offset> = described.collect();
-        let operators: Vec<Offset> = graph.nodes().iter().map(|node| self.operator(graph, node, tensors)).collect();
+            .map(|(&value, name)| self.tensor(&graph[value], name, tensors.states.contains(&value)));
+        let mut described: Vec<Offset> = described.collect();
+        let operators: Vec<Offset> =
+            graph.nodes().iter().map(|node| self.operator(graph, node, tensors, &mut described)).collect();
         let fields = [
             (subgraph::TENSORS, self.vector(&described)),
             (subgraph::INPUTS, self.vector(&tensors.numbers(&graph.inputs))),
@@ -130,8 +134,7 @@ impl Writer<'_> {
         self.table(fields)
     }
 
-    fn tensor(&mut self, graph: &Graph, value: Value, name: &str, is_state: bool) -> Offset {
-        let facts = &graph[value];
+    fn tensor(&mut self, facts: &Facts, name: &str, is_state: bool) -> Offset {
         let signature: Vec<i32> = facts.sizes().into_iter().map(|size| size as i32).collect();
         let shape: Vec<i32> = signature.iter().map(|size| size.abs()).collect();
         let fields = [
@@ -140,13 +143,35 @@ impl Writer<'_> {
             facts.constant.as_ref().map(|constant| (tensor::BUFFER, Slot::Word(self.buffers.add(constant)))),
             Some((tensor::NAME, self.text(name))),
             Some((tensor::TYPE, Slot::Byte(facts.dtype.tflite_code()))),
+            facts.quantization.as_ref().map(|own| (tensor::QUANTIZATION, Slot::To(self.quantization(own)))),
             is_state.then_some((tensor::IS_VARIABLE, Slot::Byte(1))),
             Some((tensor::HAS_RANK, Slot::Byte(1))),
         ];
         self.table(fields.into_iter().flatten())
     }
 
-    fn operator(&mut self, graph: &Graph, node: &Node, tensors: &Tensors) -> Offset {
+    fn quantization(&mut self, own: &Quantization) -> Offset {
+        let fields = [
+            (quantization::SCALE, self.vector(&own.scales)),
+            (quantization::ZERO_POINT, self.vector(&own.zero_points)),
+            (quantization::AXIS, Slot::Word(own.axis as u32)),
+        ];
+        self.table(fields)
+    }
+
+    /// An integer LSTM names five empty tensors for their scales: its four gates', and that of its output.
+    fn intermediates(&mut self, node: &Node, output: &Facts, described: &mut Vec<Offset>) -> Option<Slot> {
+        let own = output.quantization.clone().filter(|_| matches!(node.op, Op::SequenceLstm(_)))?;
+        let empty = |dtype| Facts::from(Type::fixed(dtype, &[0]));
+        let gate = empty(DType::I16).quantized(Quantization::uniform(1.0 / 4096.0, 0));
+        let first = described.len() as i32;
+        for (at, facts) in [&gate, &gate, &gate, &gate, &empty(output.dtype).quantized(own)].iter().enumerate() {
+            described.push(self.tensor(facts, &format!("{}/intermediate_{at}", node.origin), false));
+        }
+        Some(self.vector(&Vec::from_iter(first..described.len() as i32)))
+    }
+
+    fn operator(&mut self, graph: &Graph, node: &Node, tensors: &Tensors, described: &mut Vec<Offset>) -> Offset {
         let (spec, usage) =
             (node.op.spec(), Usage { inputs: &graph.facts(&node.inputs), outputs: &graph.facts(&node.outputs) });
         let (code, version) = spec.code.zip(node.op.version(&usage)).expect("internal operators were refused");
@@ -156,8 +181,12 @@ impl Writer<'_> {
             Some((operator::CODE_INDEX, Slot::Word(self.codes.insert_full((code, version.number)).0 as u32))),
             Some((operator::INPUTS, self.vector(&tensors.numbers(&node.inputs)))),
             Some((operator::OUTPUTS, self.vector(&tensors.numbers(&node.outputs)))),
-            has_options.then(|| (operator::OPTIONS, Slot::To(self.options(node)))),
+            has_options.then(|| (operator::OPTIONS, Slot::To(self.options(node, &usage)))),
             has_options.then_some((operator::OPTIONS_TAG, Slot::Byte(spec.options_tag))),
+            usage
+                .outputs
+                .first()
+                .and_then(|output| Some((operator::INTERMEDIATES, self.intermediates(node, output, described)?))),
         ];
         self.table(fields.into_iter().flatten())
     }
@@ -173,8 +202,8 @@ impl Writer<'_> {
         number
     }
 
-    fn options(&mut self, node: &Node) -> Offset {
-        let mut fields = Vec::new();
+    fn options(&mut self, node: &Node, usage: &Usage) -> Offset {
+        let mut fields = Vec::from_iter(node.op.kernel_choice(usage).map(|(slot, value)| (slot, Slot::Byte(value))));
         for setting in node.op.settings() {
             let slot = match setting.value.to_field() {
                 // A reader may insist on a string, even an empty one.

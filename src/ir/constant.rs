@@ -22,6 +22,8 @@ struct Recipe {
     view: View,
     scalings: Vec<Scaling>,
     shape: Vec<usize>,
+    /// For weights that were rounded in training, the step that each is a multiple of.
+    steps: Option<Constant>,
     tensor: OnceLock<Tensor>,
     fingerprint: OnceLock<u64>,
     digest: OnceLock<u128>,
@@ -67,14 +69,24 @@ fn dot(row: &[[u8; 4]], vector: &[f32]) -> f32 {
 impl From<Tensor> for Constant {
     fn from(tensor: Tensor) -> Self {
         let (view, shape) = (View::of(tensor.shape()), tensor.shape().to_vec());
-        Self::new(tensor, view, Vec::new(), shape)
+        Self::new(tensor, view, Vec::new(), shape, None)
     }
 }
 
 impl Constant {
-    fn new(stored: Tensor, view: View, scalings: Vec<Scaling>, shape: Vec<usize>) -> Self {
+    fn new(stored: Tensor, view: View, scalings: Vec<Scaling>, shape: Vec<usize>, steps: Option<Self>) -> Self {
         let (tensor, fingerprint, digest) = Default::default();
-        Self(Arc::new(Recipe { stored, view, scalings, shape, tensor, fingerprint, digest }))
+        Self(Arc::new(Recipe { stored, view, scalings, shape, steps, tensor, fingerprint, digest }))
+    }
+
+    /// Weights that are each a multiple of their one of `steps`. The steps follow them through every later change.
+    pub fn in_steps(tensor: Tensor, steps: Tensor) -> Self {
+        let (view, shape) = (View::of(tensor.shape()), tensor.shape().to_vec());
+        Self::new(tensor, view, Vec::new(), shape, Some(steps.into()))
+    }
+
+    pub fn steps(&self) -> Option<&Constant> {
+        self.0.steps.as_ref()
     }
 
     pub fn dtype(&self) -> DType {
@@ -95,7 +107,8 @@ impl Constant {
 
     pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
         ensure!(element_count(shape)? == self.len(), "cannot reshape {:?} to {shape:?}", self.shape());
-        Ok(Self::new(self.0.stored.clone(), self.0.view.clone(), self.0.scalings.clone(), shape.to_vec()))
+        let steps = self.steps().map(|steps| steps.reshaped(shape)).transpose()?;
+        Ok(Self::new(self.0.stored.clone(), self.0.view.clone(), self.0.scalings.clone(), shape.to_vec(), steps))
     }
 
     /// `order` must be a permutation of the axes.
@@ -105,7 +118,7 @@ impl Constant {
             false => (self.tensor().clone(), View::of(self.shape()).permuted(order)),
         };
         let shape = view.shape();
-        Self::new(stored, view, Vec::new(), shape)
+        Self::new(stored, view, Vec::new(), shape, self.steps().map(|steps| steps.transposed(order)))
     }
 
     /// A float32 constant times one factor for each position along `axis`, or times one for all.
@@ -114,7 +127,8 @@ impl Constant {
         ensure!(fits && self.dtype() == DType::F32, "cannot scale {self:?} by {} factors", factors.len());
         let run = if factors.len() == 1 { self.len() } else { self.shape()[axis + 1..].iter().product() };
         let scalings = [&self.0.scalings[..], &[Scaling { factors: factors.into(), run }]].concat();
-        Ok(Self::new(self.0.stored.clone(), self.0.view.clone(), scalings, self.shape().to_vec()))
+        let steps = self.steps().map(|steps| steps.scaled(axis, factors)).transpose()?;
+        Ok(Self::new(self.0.stored.clone(), self.0.view.clone(), scalings, self.shape().to_vec(), steps))
     }
 
     /// The stored bytes, if they are the elements as they stand.
@@ -172,14 +186,19 @@ impl Constant {
         self.0.scalings.iter().for_each(|scaling| scaling.apply(start, out.as_chunks_mut().0));
     }
 
+    /// A length for pieces that hold whole rows of `row_len` elements.
+    pub fn piece_of_rows(&self, row_len: usize) -> usize {
+        let step = (1..).map(|count| count * self.piece_step()).find(|step| step % row_len == 0).unwrap_or(self.len());
+        (1usize << 16).next_multiple_of(step)
+    }
+
     /// A float32 matrix times a vector, each sum in a fixed order. The matrix is read a piece at a time.
     pub fn times_vector(&self, vector: &[f32]) -> Result<Vec<f32>> {
         let (&[rows, columns], DType::F32) = (self.shape(), self.dtype()) else {
             bail!("{self:?} is not a float32 matrix")
         };
         ensure!(columns == vector.len() && columns > 0, "the vector does not suit a matrix of {columns} columns");
-        let step = (1..).map(|count| count * self.piece_step()).find(|step| step % columns == 0).unwrap_or(self.len());
-        let step = (1usize << 16).next_multiple_of(step);
+        let step = self.piece_of_rows(columns);
         let mut sums = vec![0f32; rows];
         sums.par_chunks_mut(step / columns).enumerate().for_each_init(Vec::new, |scratch, (at, sums)| {
             let bytes = self.piece(at * step..at * step + sums.len() * columns, scratch);

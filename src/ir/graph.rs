@@ -71,7 +71,7 @@ impl Index<Value> for Graph {
 }
 
 impl Graph {
-    /// Adds a value on trust. Only readers of files do this; all else goes through a [`super::Builder`].
+    /// Adds a value on trust. Readers of files and passes on fitted graphs do this; all else uses a [`super::Builder`].
     pub fn add_value(&mut self, facts: Facts) -> Value {
         self.values.push(Entry { facts, producer: None, name: None });
         Value(self.values.len() as u32 - 1)
@@ -81,6 +81,24 @@ impl Graph {
     pub fn add_node(&mut self, node: Node) {
         node.outputs.iter().for_each(|output| self.values[output.index()].producer = Some(self.nodes.len() as u32));
         self.nodes.push(node);
+    }
+
+    /// Adds a node with one new output on trust, and gives that.
+    pub fn add_operator(&mut self, op: impl Into<Op>, inputs: &[Value], output: Facts, origin: &Name) -> Value {
+        let output = self.add_value(output);
+        self.add_node(Node {
+            op: op.into(),
+            inputs: inputs.into(),
+            outputs: [output][..].into(),
+            origin: origin.clone(),
+        });
+        output
+    }
+
+    /// The same values with no nodes, for a pass that adds each node again on trust.
+    pub fn without_nodes(&self) -> Self {
+        let values = self.values.iter().map(|entry| Entry { producer: None, ..entry.clone() }).collect();
+        Self { inputs: self.inputs.clone(), outputs: self.outputs.clone(), nodes: Vec::new(), values }
     }
 
     pub fn nodes(&self) -> &[Node] {
@@ -147,7 +165,7 @@ impl Graph {
     }
 
     /// Drops the nodes that write nothing and that no output depends on.
-    pub(super) fn drop_dead_nodes(&mut self) {
+    pub fn drop_dead_nodes(&mut self) {
         let mut needed = vec![false; self.values.len()];
         self.outputs.iter().for_each(|output| needed[output.index()] = true);
         let mut live = Vec::with_capacity(self.nodes.len());

@@ -1,11 +1,13 @@
 //! Tensor types, and all that is known about a value before the graph runs.
 
 use std::fmt;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
 use super::{Constant, Dim};
 use crate::diagnostic::join;
+use crate::kernels::Quantization;
 use crate::tensor::{DType, Tensor};
 
 /// The rank is always known.
@@ -109,6 +111,8 @@ pub const MAX_TRACKED_ELEMENTS: usize = 64;
 pub struct Facts {
     pub ty: Type,
     pub constant: Option<Constant>,
+    /// Set where the integers stand for real numbers. Shape rules ignore it, so no [`super::Builder`] may follow.
+    pub quantization: Option<Arc<Quantization>>,
     /// Set where the value is not constant but some of its elements follow from shapes.
     pub(super) tracked: Option<Elements>,
 }
@@ -123,17 +127,27 @@ impl std::ops::Deref for Facts {
 
 impl From<Type> for Facts {
     fn from(ty: Type) -> Self {
-        Self { ty, constant: None, tracked: None }
+        Self { ty, constant: None, quantization: None, tracked: None }
     }
 }
 
 impl From<Constant> for Facts {
     fn from(constant: Constant) -> Self {
-        Self { ty: Type::fixed(constant.dtype(), constant.shape()), constant: Some(constant), tracked: None }
+        let ty = Type::fixed(constant.dtype(), constant.shape());
+        Self { constant: Some(constant), ..ty.into() }
     }
 }
 
 impl Facts {
+    pub fn quantized(self, quantization: impl Into<Arc<Quantization>>) -> Self {
+        Self { quantization: Some(quantization.into()), ..self }
+    }
+
+    /// What the contents of such a value stand for.
+    pub fn real(&self, contents: &Tensor) -> Result<Tensor> {
+        self.quantization.as_ref().map_or_else(|| Ok(contents.clone()), |own| own.dequantize(contents))
+    }
+
     /// The contents of a constant. This copies weights that are transposed or scaled.
     pub fn tensor(&self) -> Option<&Tensor> {
         self.constant.as_ref().map(Constant::tensor)

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Engine, Trips, Watcher, check_inputs};
+use super::{Engine, Trips, Watcher, check_inputs, quantized};
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Constant, Graph, Node, Op, Subgraph, Value, tfl};
 use crate::kernels::Table;
@@ -180,7 +180,11 @@ impl<B: Backend> Interpreter<B> {
             }
             _ => {
                 let operands: Vec<B::Handle> = operands.into_iter().map(Held::into_data).collect::<Result<_>>()?;
-                return Ok(self.backend.run(graph, node, &operands)?.into_iter().map(Held::Data).collect());
+                let results = match quantized::applies_to(graph, node) {
+                    true => quantized::run(&mut self.backend, graph, node, &operands)?,
+                    false => self.backend.run(graph, node, &operands)?,
+                };
+                return Ok(results.into_iter().map(Held::Data).collect());
             }
         };
         Ok(result.into_iter().collect())

@@ -4,6 +4,7 @@ mod cpu;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod interpreter;
+mod quantized;
 
 use anyhow::{Result, ensure};
 

@@ -7,8 +7,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
-use super::copy;
-use crate::ir::{Builder, Graph, Op, Value, Values, tfl};
+use crate::ir::{Graph, Name, Op, Value, tfl};
 
 fn is_view(op: &Op) -> bool {
     matches!(op, Op::Reshape(_) | Op::Squeeze(_) | Op::ExpandDims(_) | Op::Bitcast(_))
@@ -55,11 +54,14 @@ fn endangered(graph: &Graph) -> FxHashSet<Value> {
 }
 
 /// The delegates take MAXIMUM, and CAST takes every rank.
-fn fresh_copy(b: &mut Builder, x: Value) -> Result<Value> {
-    let (maximum, dtype) = (Op::from(tfl::Maximum {}), b[x].dtype);
-    match maximum.spec().dtypes.contains(&dtype) && b[x].rank() <= maximum.spec().max_rank {
-        true => b.emit(maximum, [x, x]),
-        false => b.emit(tfl::Cast { from: dtype, to: dtype }, [x]),
+fn fresh_copy(graph: &mut Graph, x: Value, origin: &Name) -> Value {
+    let (maximum, facts) = (Op::from(tfl::Maximum {}), graph[x].clone());
+    match facts.dtype {
+        _ if facts.quantization.is_some() => graph.add_operator(tfl::Quantize {}, &[x], facts, origin),
+        dtype if maximum.spec().dtypes.contains(&dtype) && facts.rank() <= maximum.spec().max_rank => {
+            graph.add_operator(maximum, &[x, x], facts, origin)
+        }
+        dtype => graph.add_operator(tfl::Cast { from: dtype, to: dtype }, &[x], facts, origin),
     }
 }
 
@@ -68,9 +70,12 @@ pub fn protect(graph: Graph) -> Result<Graph> {
     if endangered.is_empty() {
         return Ok(graph);
     }
-    graph.rebuilt(&mut |b, node, inputs| {
-        let operand = |(old, &new)| if endangered.contains(old) { fresh_copy(b, new) } else { Ok(new) };
-        let operands: Values = node.inputs.iter().zip(inputs).map(operand).collect::<Result<_>>()?;
-        copy(b, node, &operands)
-    })
+    let mut protected = graph.without_nodes();
+    for mut node in graph.nodes().iter().cloned() {
+        for operand in node.inputs.iter_mut().filter(|operand| endangered.contains(operand)) {
+            *operand = fresh_copy(&mut protected, *operand, &node.origin);
+        }
+        protected.add_node(node);
+    }
+    Ok(protected)
 }

@@ -16,6 +16,7 @@ mod windows;
 use anyhow::{Result, bail};
 
 pub use self::floats::widened_dtypes;
+pub use self::in_place::protect;
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Builder, Graph, Node, Op, Usage, Value, Values};
 use crate::tensor::DType;

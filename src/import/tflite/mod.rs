@@ -16,6 +16,7 @@ use crate::ir::schema::{
     self, buffer, model, operator, operator_code, port, quantization, signature, subgraph, tensor,
 };
 use crate::ir::{Constant, Facts, Field, Graph, Model, Node, Op, Port, Signature, Subgraph, Type, Value, Values, tfl};
+use crate::kernels::Quantization;
 use crate::tensor::{DType, StringId, Tensor, element_count, files, shape_from};
 
 const MAX_NESTING: usize = 100;
@@ -112,7 +113,8 @@ impl Reader<'_> {
         let mut states = Vec::new();
         for described in table.tables(subgraph::TENSORS)? {
             let name = described.text(tensor::NAME)?;
-            let value = graph.add_value(self.tensor(&described).with_context(|| format!("tensor `{name}`"))?);
+            let facts = self.tensor(&described).and_then(|facts| with_quantization(facts, &described));
+            let value = graph.add_value(facts.with_context(|| format!("tensor `{name}`"))?);
             graph.offer_name(value, || name.into());
             values.push(value);
             states.extend((described.scalar(tensor::IS_VARIABLE, 0u8)? != 0).then_some(value));
@@ -142,10 +144,6 @@ impl Reader<'_> {
         let code = table.scalar(tensor::TYPE, 0u8)?;
         let dtype =
             DType::from_tflite_code(code).with_context(|| format!("its type, number {code}, is not supported"))?;
-        let scaled = table
-            .table(tensor::QUANTIZATION)?
-            .map_or(Ok(Vec::new()), |table| table.scalars::<f32>(quantization::SCALE))?;
-        ensure!(scaled.is_empty(), "quantized tensors are not supported");
         ensure!(!table.has(tensor::SPARSITY), "sparse tensors are not supported");
         let sizes = |slot: u16| {
             Ok::<_, anyhow::Error>(table.scalars::<i32>(slot)?.into_iter().map(i64::from).collect::<Vec<_>>())
@@ -200,7 +198,8 @@ impl Reader<'_> {
             for slot in
                 (0..options.slot_count()).filter(|&slot| op.settings().iter().all(|setting| setting.slot != slot))
             {
-                ensure!(options.scalar(slot, 0u8)? == 0, "option {slot} of {} is not supported", op.name());
+                let is_harmless = options.scalar(slot, 0u8)? == 0 || op.kernel_choice_slots().contains(&slot);
+                ensure!(is_harmless, "option {slot} of {} is not supported", op.name());
             }
         }
         op.with_fields(&mut |slot, default| self.field(options.as_ref(), slot, default))
@@ -232,6 +231,26 @@ fn check_states(graph: &Graph, states: &[Value]) -> Result<()> {
         "variable tensors that keep state between calls are not supported"
     );
     Ok(())
+}
+
+fn with_quantization(facts: Facts, described: &Table) -> Result<Facts> {
+    let Some(table) = described.table(tensor::QUANTIZATION)? else { return Ok(facts) };
+    ensure!(table.scalar(quantization::DETAILS_TAG, 0u8)? == 0, "custom and blockwise quantization are not supported");
+    let (scales, mut zero_points) =
+        (table.scalars::<f32>(quantization::SCALE)?, table.scalars(quantization::ZERO_POINT)?);
+    // Old converters give other tensors a scale of zero.
+    if scales.iter().all(|&scale| scale == 0.0) || !facts.dtype.is_integer() {
+        return Ok(facts);
+    }
+    if let [shared] = zero_points[..] {
+        zero_points = vec![shared; scales.len()];
+    }
+    // They also give the bias of a depthwise convolution the axis of its filter.
+    let axis =
+        if facts.rank() == 1 || scales.len() == 1 { 0 } else { table.scalar(quantization::AXIS, 0u32)? as usize };
+    let quantization = Quantization { scales, zero_points, axis };
+    quantization.run_in(&Vec::from_iter(facts.sizes().iter().map(|size| size.unsigned_abs() as usize)))?;
+    Ok(facts.quantized(quantization))
 }
 
 fn strings(data: &[u8], shape: &[usize]) -> Option<Tensor> {

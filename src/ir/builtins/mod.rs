@@ -7,6 +7,7 @@ mod index;
 mod layout;
 mod linear;
 mod options;
+mod quantized;
 mod recurrent;
 mod reduce;
 mod scatter;
@@ -21,6 +22,7 @@ use std::hash::{Hash, Hasher};
 
 use anyhow::{Result, ensure};
 pub use options::{Activation, Field, FieldReader, Mirror, OptionValue, Padding, Setting};
+pub use quantized::{Scales, Weighted};
 pub use spec::{Class, Effect, Spec, Usage, Version};
 pub use table::{Op, tfl};
 

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
 
+use super::Scales;
 use crate::diagnostic::join;
 use crate::ir::Facts;
 use crate::tensor::{DType, MAX_RANK};
@@ -45,6 +46,9 @@ pub struct Spec {
     pub dtypes: &'static [DType],
     /// The highest rank of an operand or output that every supported runtime takes.
     pub max_rank: usize,
+    /// The dtypes of quantized data that every supported runtime has a kernel for.
+    pub quantized: &'static [DType],
+    pub scales: Scales,
 }
 
 impl Spec {
@@ -55,7 +59,8 @@ impl Spec {
         arity: RangeInclusive<usize>,
     ) -> Self {
         let (class, effect, dtypes) = (Class::Other, Effect::Pure, &[DType::F32]);
-        Self { name, code, options_tag, arity, class, effect, data: 1, dtypes, max_rank: MAX_RANK }
+        let (quantized, scales) = (&[], Scales::Free);
+        Self { name, code, options_tag, arity, class, effect, data: 1, dtypes, max_rank: MAX_RANK, quantized, scales }
     }
 
     pub(super) const fn class(mut self, class: Class) -> Self {
@@ -84,6 +89,11 @@ impl Spec {
         self
     }
 
+    pub(super) const fn quant(mut self, scales: Scales, dtypes: &'static [DType]) -> Self {
+        (self.scales, self.quantized) = (scales, dtypes);
+        self
+    }
+
     pub fn is_data(&self, operand: usize) -> bool {
         self.data >> operand.min(31) & 1 == 1
     }
@@ -96,7 +106,8 @@ impl Spec {
     /// Whether the runtimes have a kernel for this use.
     pub fn check_limits(&self, usage: &Usage) -> Result<()> {
         let name = self.name;
-        ensure!(self.code.is_some(), "TFLite has no builtin for {name}");
+        // The quantizer takes the internal operators that have a rule for it.
+        ensure!(self.code.is_some() || !self.quantized.is_empty(), "TFLite has no builtin for {name}");
         if let Some(data) = usage.inputs.get(self.first_data()) {
             let known = join(self.dtypes, ", ");
             ensure!(self.dtypes.contains(&data.dtype), "TFLite's {name} takes {known}, but not {}", data.dtype);

@@ -2,6 +2,7 @@
 
 use super::Class::{Elementwise, Moves, Reduces};
 use super::Effect::{self, Varies};
+use super::Scales::{Averages, Fixed, Free, Orders, Picks, Recurrent, Weighted};
 use super::declare::builtins;
 use super::{Activation, FieldReader, Mirror, OptionValue, Padding, Semantics, Setting, Spec, Usage, Version};
 use crate::ir::Subgraph;
@@ -17,31 +18,43 @@ const PLAIN_OR_TEXT: &[DType] = &[F32, I32, I64, I16, I8, U8, Bool, Str];
 const BITS: &[DType] = &[I8, I16, I32, U8, U16, U32];
 const FIXED_WIDTH: &[DType] = &[F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Bool, C64, C128];
 
+const INT8: &[DType] = &[I8];
+const INTS: &[DType] = &[I8, I16];
+
 builtins! { |op, on|
     // Elementwise, with one operand.
-    Abs "ABS" = 101 (1..=1) options 0 {} .class(Elementwise).dtypes(&[F32, I32]) [1 (1, 13), 5 (2, 12) if on.is(0, I32)];
+    Abs "ABS" = 101 (1..=1) options 0 {} .class(Elementwise).dtypes(&[F32, I32]).quant(Free, INTS)
+        [1 (1, 13), 2 (2, 4) if on.is(0, I8), 3 (2, 5) if on.is(0, I16), 5 (2, 12) if on.is(0, I32)];
     Neg "NEG" = 59 (1..=1) options 0 {} .class(Elementwise).dtypes(WORDS) [1 (1, 9)];
     Sign "SIGN" = 158 (1..=1) options 0 {} .class(Elementwise).dtypes(&[F32, I32]) [1 (2, 11), 2 (2, 12) if on.is(0, I32)];
     Square "SQUARE" = 92 (1..=1) options 0 {} .class(Elementwise) [1 (1, 12)];
-    Sqrt "SQRT" = 75 (1..=1) options 0 {} .class(Elementwise) [1 (1, 10)];
-    Rsqrt "RSQRT" = 76 (1..=1) options 0 {} .class(Elementwise) [1 (1, 10)];
-    Exp "EXP" = 47 (1..=1) options 0 {} .class(Elementwise) [1 (1, 7)];
-    Log "LOG" = 73 (1..=1) options 0 {} .class(Elementwise) [1 (1, 14)];
+    Sqrt "SQRT" = 75 (1..=1) options 0 {} .class(Elementwise).quant(Free, INTS)
+        [1 (1, 10), 2 (2, 21) if !on.is(0, F32)];
+    Rsqrt "RSQRT" = 76 (1..=1) options 0 {} .class(Elementwise).quant(Free, INTS)
+        [1 (1, 10), 2 (2, 5) if on.is(0, I8), 3 (2, 15) if on.is(0, I16)];
+    Exp "EXP" = 47 (1..=1) options 0 {} .class(Elementwise).quant(Free, INTS) [1 (1, 7), 2 (2, 12) if !on.is(0, F32)];
+    Log "LOG" = 73 (1..=1) options 0 {} .class(Elementwise).quant(Free, INTS) [1 (1, 14), 2 (2, 15) if !on.is(0, F32)];
     Sin "SIN" = 66 (1..=1) options 0 {} .class(Elementwise) [1 (1, 9)];
     Cos "COS" = 108 (1..=1) options 0 {} .class(Elementwise) [1 (1, 14)];
-    Tanh "TANH" = 28 (1..=1) options 0 {} .class(Elementwise) [1 (1, 14)];
-    Logistic "LOGISTIC" = 14 (1..=1) options 0 {} .class(Elementwise) [1 (1, 14)];
+    Tanh "TANH" = 28 (1..=1) options 0 {} .class(Elementwise).quant(Fixed(1.0 / 128.0, 0), INTS)
+        [1 (1, 14), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.is(0, I16)];
+    Logistic "LOGISTIC" = 14 (1..=1) options 0 {} .class(Elementwise).quant(Fixed(1.0 / 256.0, -128), INTS)
+        [1 (1, 14), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.is(0, I16)];
     Floor "FLOOR" = 8 (1..=1) options 0 {} .class(Elementwise) [1 (1, 9)];
     Ceil "CEIL" = 104 (1..=1) options 0 {} .class(Elementwise) [1 (1, 14)];
     Round "ROUND" = 116 (1..=1) options 0 {} .class(Elementwise) [1 (1, 14)];
-    Relu "RELU" = 19 (1..=1) options 0 {} .class(Elementwise) [1 (1, 5)];
-    Relu6 "RELU6" = 21 (1..=1) options 0 {} .class(Elementwise) [1 (1, 5)];
-    ReluN1To1 "RELU_N1_TO_1" = 20 (1..=1) options 0 {} .class(Elementwise) [1 (1, 5)];
-    Relu0To1 "RELU_0_TO_1" = 152 (1..=1) options 0 {} .class(Elementwise) [1 (2, 10)];
-    LeakyRelu "LEAKY_RELU" = 98 (1..=1) options 75 { 0 alpha: f32 } .class(Elementwise) [1 (1, 13)];
-    Elu "ELU" = 111 (1..=1) options 0 {} .class(Elementwise) [1 (1, 14)];
-    Gelu "GELU" = 150 (1..=1) options 116 { 0 approximate: bool } .class(Elementwise) [1 (2, 9)];
-    HardSwish "HARD_SWISH" = 117 (1..=1) options 0 {} .class(Elementwise) [1 (1, 15)];
+    Relu "RELU" = 19 (1..=1) options 0 {} .class(Elementwise).quant(Free, INTS)
+        [1 (1, 5), 2 (2, 1) if on.is(0, I8), 3 (2, 5) if on.is(0, I16)];
+    Relu6 "RELU6" = 21 (1..=1) options 0 {} .class(Elementwise).quant(Free, INTS)
+        [1 (1, 5), 2 (1, 14) if on.is(0, I8), 3 (2, 5) if on.is(0, I16)];
+    ReluN1To1 "RELU_N1_TO_1" = 20 (1..=1) options 0 {} .class(Elementwise).quant(Free, INT8) [1 (1, 5)];
+    Relu0To1 "RELU_0_TO_1" = 152 (1..=1) options 0 {} .class(Elementwise).quant(Free, INT8) [1 (2, 10)];
+    LeakyRelu "LEAKY_RELU" = 98 (1..=1) options 75 { 0 alpha: f32 } .class(Elementwise).quant(Free, INTS)
+        [1 (1, 13), 2 (2, 3) if on.is(0, I16)];
+    Elu "ELU" = 111 (1..=1) options 0 {} .class(Elementwise).quant(Free, INT8) [1 (1, 14)];
+    Gelu "GELU" = 150 (1..=1) options 116 { 0 approximate: bool } .class(Elementwise).quant(Free, INT8)
+        [1 (2, 9), 2 (2, 9) if on.is(0, I8)];
+    HardSwish "HARD_SWISH" = 117 (1..=1) options 0 {} .class(Elementwise).quant(Free, INT8) [1 (1, 15)];
     LogicalNot "LOGICAL_NOT" = 87 (1..=1) options 0 {} .class(Elementwise).dtypes(&[Bool]) [1 (1, 11)];
     Cast "CAST" = 53 (1..=1) options 37 { 0 from: DType = F32, 1 to: DType = F32 }
         .class(Elementwise).dtypes(&[F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, Bool, C64])
@@ -57,36 +70,46 @@ builtins! { |op, on|
 
     // Elementwise, with operands that broadcast.
     Add "ADD" = 0 (2..=2) options 11 { 0 activation: Activation } .class(Elementwise).dtypes(WORDS).max_rank(6)
-        [1 (1, 5), 4 (2, 6) if on.is(0, I64)];
+        .quant(Free, INTS) [1 (1, 5), 2 (1, 14) if on.is(0, I8), 3 (2, 4) if on.is(0, I16), 4 (2, 6) if on.is(0, I64)];
     Sub "SUB" = 41 (2..=2) options 28 { 0 activation: Activation } .class(Elementwise).dtypes(WORDS).max_rank(6)
-        [1 (1, 6), 3 (2, 3) if on.broadcasts() && on.max_rank() > 4, 4 (2, 4) if on.is(0, I64)];
+        .quant(Free, INTS)
+        [1 (1, 6), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.broadcasts() && on.max_rank() > 4,
+         4 (2, 4) if on.is(0, I64), 5 (2, 4) if on.is(0, I16)];
     Mul "MUL" = 18 (2..=2) options 21 { 0 activation: Activation }
-        .class(Elementwise).dtypes(&[F32, I32, I64, C64]).max_rank(6)
-        [1 (1, 5), 5 (2, 6) if on.is(0, I64), 6 (2, 11) if on.is(0, C64)];
+        .class(Elementwise).dtypes(&[F32, I32, I64, C64]).max_rank(6).quant(Free, INTS)
+        [1 (1, 5), 2 (1, 14) if on.is(0, I8), 3 (1, 15) if on.magnifies(), 4 (2, 3) if on.is(0, I16),
+         5 (2, 6) if on.is(0, I64), 6 (2, 11) if on.is(0, C64)];
     Div "DIV" = 42 (2..=2) options 29 { 0 activation: Activation } .class(Elementwise).dtypes(&[F32, I32]).max_rank(5)
         [1 (1, 6), 2 (2, 3) if on.broadcasts() && on.max_rank() > 4];
     FloorDiv "FLOOR_DIV" = 90 (2..=2) options 0 {} .class(Elementwise).dtypes(&[F32, I32]).max_rank(4)
         [1 (1, 14), 2 (1, 14) if on.is(0, F32)];
     FloorMod "FLOOR_MOD" = 95 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(4) [1 (1, 13)];
-    Maximum "MAXIMUM" = 55 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(5)
-        [1 (1, 14), 3 (2, 3) if on.broadcasts() && on.max_rank() > 4];
-    Minimum "MINIMUM" = 57 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(5)
-        [1 (1, 14), 3 (2, 3) if on.broadcasts() && on.max_rank() > 4];
+    Maximum "MAXIMUM" = 55 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(5).quant(Picks, INTS)
+        [1 (1, 14), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.broadcasts() && on.max_rank() > 4,
+         4 (2, 3) if on.is(0, I16)];
+    Minimum "MINIMUM" = 57 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(5).quant(Picks, INTS)
+        [1 (1, 14), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.broadcasts() && on.max_rank() > 4,
+         4 (2, 3) if on.is(0, I16)];
     Pow "POW" = 78 (2..=2) options 0 {} .class(Elementwise).dtypes(&[F32, I32]).max_rank(4) [1 (1, 10)];
     SquaredDifference "SQUARED_DIFFERENCE" = 99 (2..=2) options 0 {} .class(Elementwise).dtypes(&[F32, I32]).max_rank(4)
-        [1 (1, 13)];
-    Prelu "PRELU" = 54 (2..=2) options 0 {} .class(Elementwise).max_rank(4) [1 (1, 8)];
+        .quant(Free, INT8) [1 (1, 13), 2 (2, 5) if on.is(0, I8)];
+    Prelu "PRELU" = 54 (2..=2) options 0 {} .class(Elementwise).max_rank(4).quant(Free, INT8) [1 (1, 8)];
     Equal "EQUAL" = 71 (2..=2) options 0 {} .class(Elementwise).dtypes(&[F32, I32, I64, Bool, Str]).max_rank(4)
         [1 (1, 14), 3 (2, 3) if on.is(0, Str)];
     NotEqual "NOT_EQUAL" = 72 (2..=2) options 0 {} .class(Elementwise).dtypes(&[F32, I32, I64, Bool, Str]).max_rank(4)
         [1 (1, 14), 3 (2, 3) if on.is(0, Str)];
-    Less "LESS" = 58 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(4) [1 (1, 14)];
-    LessEqual "LESS_EQUAL" = 63 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(4) [1 (1, 14)];
-    Greater "GREATER" = 61 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(4) [1 (1, 14)];
-    GreaterEqual "GREATER_EQUAL" = 62 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(4) [1 (1, 14)];
+    Less "LESS" = 58 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(4).quant(Orders, INT8)
+        [1 (1, 14), 2 (1, 14) if on.is(0, I8)];
+    LessEqual "LESS_EQUAL" = 63 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(4).quant(Orders, INT8)
+        [1 (1, 14), 2 (1, 14) if on.is(0, I8)];
+    Greater "GREATER" = 61 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(4).quant(Orders, INT8)
+        [1 (1, 14), 2 (1, 14) if on.is(0, I8)];
+    GreaterEqual "GREATER_EQUAL" = 62 (2..=2) options 0 {} .class(Elementwise).dtypes(WORDS).max_rank(4)
+        .quant(Orders, INT8) [1 (1, 14), 2 (1, 14) if on.is(0, I8)];
     LogicalAnd "LOGICAL_AND" = 86 (2..=2) options 0 {} .class(Elementwise).dtypes(&[Bool]).max_rank(4) [1 (1, 11)];
     LogicalOr "LOGICAL_OR" = 84 (2..=2) options 0 {} .class(Elementwise).dtypes(&[Bool]).max_rank(4) [1 (1, 11)];
-    SelectV2 "SELECT_V2" = 123 (3..=3) options 0 {} .class(Elementwise).data(0b110).dtypes(PLAIN).max_rank(5) [1 (2, 2)];
+    SelectV2 "SELECT_V2" = 123 (3..=3) options 0 {} .class(Elementwise).data(0b110).dtypes(PLAIN).max_rank(5)
+        .quant(Picks, INTS) [1 (2, 2)];
     BitwiseXor "BITWISE_XOR" = 160 (2..=2) options 0 {} .class(Elementwise).dtypes(BITS).max_rank(4) [1 (2, 13)];
     RightShift "RIGHT_SHIFT" = 161 (2..=2) options 0 {} .class(Elementwise).dtypes(BITS).max_rank(4) [1 (2, 13)];
 
@@ -95,8 +118,8 @@ builtins! { |op, on|
     Atan2 "ATAN2" = 156 (2..=2) options 0 {} .data(ALL_OPERANDS).dtypes(&[F32, F64]) [1 (2, 10)];
     AddN "ADD_N" = 106 (2..=MANY) options 0 {} .data(ALL_OPERANDS).dtypes(&[F32, I32]) [1 (1, 14)];
     /// The condition may also be a scalar, or a vector that picks along the first axis.
-    Select "SELECT" = 64 (3..=3) options 0 {} .data(0b110).dtypes(PLAIN).max_rank(5)
-        [1 (1, 14), 3 (2, 12) if on.max_rank() == 5];
+    Select "SELECT" = 64 (3..=3) options 0 {} .data(0b110).dtypes(PLAIN).max_rank(5).quant(Picks, INTS)
+        [1 (1, 14), 2 (1, 14) if on.is(1, I8), 3 (2, 12) if on.max_rank() == 5];
 
     // Shapes and new tensors.
     Rank "RANK" = 110 (1..=1) options 0 {} .dtypes(DType::ALL) [1 (1, 14)];
@@ -110,66 +133,74 @@ builtins! { |op, on|
         .effect(Varies).data(0) [1 (2, 8)];
     /// Takes logits and a count, and gives int64 classes.
     Multinomial "MULTINOMIAL" = 149 (2..=2) options 114 { 0 seed: i64, 1 seed2: i64 } .effect(Varies) [1 (2, 8)];
-    Shape "SHAPE" = 77 (1..=1) options 55 { 0 out_type: DType = F32 } .dtypes(DType::ALL) [1 (1, 10)];
+    Shape "SHAPE" = 77 (1..=1) options 55 { 0 out_type: DType = F32 } .dtypes(DType::ALL).quant(Orders, INTS)
+        [1 (1, 10)];
     /// The option stands in for the second operand where that is missing.
-    Reshape "RESHAPE" = 22 (1..=2) options 17 { 0 new_shape: Vec<i32> } .class(Moves).dtypes(DType::ALL) [1 (1, 5)];
-    ExpandDims "EXPAND_DIMS" = 70 (2..=2) options 0 {} .class(Moves).dtypes(DType::ALL) [1 (1, 10)];
+    Reshape "RESHAPE" = 22 (1..=2) options 17 { 0 new_shape: Vec<i32> } .class(Moves).dtypes(DType::ALL)
+        .quant(Picks, INTS) [1 (1, 5)];
+    ExpandDims "EXPAND_DIMS" = 70 (2..=2) options 0 {} .class(Moves).dtypes(DType::ALL).quant(Picks, INTS) [1 (1, 10)];
     Squeeze "SQUEEZE" = 43 (1..=1) options 30 { 0 axes: Vec<i32> } .class(Moves).dtypes(DType::ALL).max_rank(8)
-        [1 (1, 6), 2 (2, 5) if on.is(0, Str)];
+        .quant(Picks, INTS) [1 (1, 6), 2 (2, 5) if on.is(0, Str)];
     BroadcastTo "BROADCAST_TO" = 130 (2..=2) options 0 {} .class(Moves).dtypes(FIXED_WIDTH).max_rank(8)
-        [2 (2, 5), 3 (2, 5) if on.is(0, I8) || on.is(0, I16)];
+        .quant(Picks, INTS) [2 (2, 5), 3 (2, 5) if on.is(0, I8) || on.is(0, I16)];
     Fill "FILL" = 94 (2..=2) options 0 {} .class(Moves).data(0b10).dtypes(&[F32, I32, I64, I16, I8, Bool, Str])
+        .quant(Picks, INTS)
         [1 (1, 13), 2 (2, 3) if on.is(1, Bool) || on.is(1, Str), 3 (2, 5) if on.is(1, I8) || on.is(1, I16)];
-    Tile "TILE" = 69 (2..=2) options 0 {} .class(Moves).dtypes(&[F32, I32, I64, I8, U8, Bool, Str])
+    Tile "TILE" = 69 (2..=2) options 0 {} .class(Moves).dtypes(&[F32, I32, I64, I8, U8, Bool, Str]).quant(Picks, INT8)
         [1 (1, 10), 2 (2, 2) if on.is(0, Str), 3 (2, 8) if on.is(0, I8)];
     Range "RANGE" = 96 (3..=3) options 0 {} .data(ALL_OPERANDS).dtypes(WORDS) [1 (1, 13), 2 (2, 14) if on.is(0, I64)];
 
     // Moving elements.
-    Transpose "TRANSPOSE" = 39 (2..=2) options 0 {} .class(Moves).dtypes(PLAIN).max_rank(6)
+    Transpose "TRANSPOSE" = 39 (2..=2) options 0 {} .class(Moves).dtypes(PLAIN).max_rank(6).quant(Picks, INTS)
         [1 (1, 6), 2 (1, 14) if on.is(0, I8), 3 (1, 15) if on.is(0, Bool), 4 (2, 3) if on.rank(0) > 4,
          5 (2, 4) if on.is(0, I16), 6 (2, 12) if on.rank(0) > 5];
     Concatenation "CONCATENATION" = 2 (1..=MANY) options 10 { 0 axis: i32, 1 activation: Activation }
-        .class(Moves).data(ALL_OPERANDS).dtypes(PLAIN) [1 (1, 5), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.is(0, I16)];
+        .class(Moves).data(ALL_OPERANDS).dtypes(PLAIN).quant(Picks, INTS)
+        [1 (1, 5), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.is(0, I16)];
     Pack "PACK" = 83 (1..=MANY) options 59 { 0 count: i32, 1 axis: i32 } .class(Moves).data(ALL_OPERANDS).dtypes(NUMBERS)
-        [1 (1, 11), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.is(0, I16)];
+        .quant(Picks, INTS) [1 (1, 11), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.is(0, I16)];
     Unpack "UNPACK" = 88 (1..=1) options 64 { 0 count: i32, 1 axis: i32 } .class(Moves).dtypes(&[F32, I32, I16, I8, U8, Bool])
+        .quant(Picks, INTS)
         [1 (1, 11), 2 (1, 14) if on.is(0, I8) || on.is(0, U8), 3 (2, 2) if on.is(0, Bool), 4 (2, 3) if on.is(0, I16)];
     /// Takes the axis, then the data.
-    Split "SPLIT" = 49 (2..=2) options 35 { 0 count: i32 } .class(Moves).data(0b10).dtypes(NUMBERS)
+    Split "SPLIT" = 49 (2..=2) options 35 { 0 count: i32 } .class(Moves).data(0b10).dtypes(NUMBERS).quant(Picks, INTS)
         [1 (1, 5), 2 (1, 14) if on.is(1, I8), 3 (1, 14) if on.is(1, I32), 4 (2, 3) if on.is(1, I16)];
     /// Takes the data, the sizes and the axis.
-    SplitV "SPLIT_V" = 102 (3..=3) options 79 { 0 count: i32 } .class(Moves).dtypes(NUMBERS)
+    SplitV "SPLIT_V" = 102 (3..=3) options 79 { 0 count: i32 } .class(Moves).dtypes(NUMBERS).quant(Picks, INTS)
         [1 (1, 13), 2 (2, 3) if on.is(0, I8)];
-    Pad "PAD" = 34 (2..=2) options 0 {} .class(Moves).dtypes(NUMBERS).max_rank(5)
+    Pad "PAD" = 34 (2..=2) options 0 {} .class(Moves).dtypes(NUMBERS).max_rank(5).quant(Picks, INTS)
         [1 (1, 5), 2 (1, 14) if on.is(0, I8), 3 (2, 4) if on.is(0, I16), 4 (2, 6) if on.rank(0) > 4];
-    PadV2 "PADV2" = 60 (3..=3) options 0 {} .class(Moves).data(0b101).dtypes(NUMBERS).max_rank(5)
+    PadV2 "PADV2" = 60 (3..=3) options 0 {} .class(Moves).data(0b101).dtypes(NUMBERS).max_rank(5).quant(Picks, INTS)
         [1 (1, 9), 2 (1, 14) if on.is(0, I8), 3 (2, 4) if on.is(0, I16), 4 (2, 6) if on.rank(0) > 4];
-    MirrorPad "MIRROR_PAD" = 100 (2..=2) options 77 { 0 mode: Mirror } .class(Moves).dtypes(NUMBERS)
+    MirrorPad "MIRROR_PAD" = 100 (2..=2) options 77 { 0 mode: Mirror } .class(Moves).dtypes(NUMBERS).quant(Picks, INTS)
         [1 (1, 13), 2 (2, 3) if on.is(0, I8), 3 (2, 12) if on.is(0, I16)];
-    ReverseV2 "REVERSE_V2" = 105 (2..=2) options 0 {} .class(Moves).dtypes(PLAIN).max_rank(8)
+    ReverseV2 "REVERSE_V2" = 105 (2..=2) options 0 {} .class(Moves).dtypes(PLAIN).max_rank(8).quant(Picks, INTS)
         [1 (1, 14), 2 (2, 2) if on.is(0, Bool), 3 (2, 5) if on.is(0, I8)];
     SpaceToDepth "SPACE_TO_DEPTH" = 26 (1..=1) options 19 { 0 block_size: i32 } .class(Moves).dtypes(&[F32, I32, I64, I8, U8])
-        [1 (1, 5), 2 (1, 14) if on.is(0, I8)];
+        .quant(Picks, INT8) [1 (1, 5), 2 (1, 14) if on.is(0, I8)];
     DepthToSpace "DEPTH_TO_SPACE" = 5 (1..=1) options 94 { 0 block_size: i32 } .class(Moves).dtypes(&[F32, I32, I64, I8, U8])
-        [1 (2, 1), 2 (2, 5) if on.is(0, I8)];
+        .quant(Picks, INT8) [1 (2, 1), 2 (2, 5) if on.is(0, I8)];
     SpaceToBatchNd "SPACE_TO_BATCH_ND" = 38 (3..=3) options 0 {} .class(Moves).dtypes(NUMBERS).max_rank(4)
+        .quant(Picks, INTS)
         [1 (1, 6), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.rank(0) != 4, 4 (2, 12) if on.is(0, I16)];
     BatchToSpaceNd "BATCH_TO_SPACE_ND" = 37 (3..=3) options 0 {} .class(Moves).dtypes(NUMBERS).max_rank(4)
+        .quant(Picks, INTS)
         [1 (1, 6), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.rank(0) != 4, 4 (2, 12) if on.is(0, I16)];
 
     // Indexing.
-    Slice "SLICE" = 65 (3..=3) options 0 {} .class(Moves).dtypes(PLAIN_OR_TEXT).max_rank(5)
+    Slice "SLICE" = 65 (3..=3) options 0 {} .class(Moves).dtypes(PLAIN_OR_TEXT).max_rank(5).quant(Picks, INTS)
         [1 (1, 14), 2 (1, 14) if on.is(0, I8), 3 (1, 14) if on.is(0, Str), 4 (2, 4) if on.is(0, I16),
          5 (2, 5) if on.rank(0) > 4];
     StridedSlice "STRIDED_SLICE" = 45 (4..=4)
         options 32 { 0 begin_mask: i32, 1 end_mask: i32, 2 ellipsis_mask: i32, 3 new_axis_mask: i32, 4 shrink_mask: i32 }
-        .class(Moves).dtypes(PLAIN_OR_TEXT).max_rank(5)
+        .class(Moves).dtypes(PLAIN_OR_TEXT).max_rank(5).quant(Picks, INTS)
         [1 (1, 6), 2 (1, 14) if on.is(0, I8), 3 (2, 1) if on.is(0, Bool), 4 (2, 2) if on.rank(0) > 4,
          5 (2, 5) if on.is(0, Str), 6 (2, 6) if op.ellipsis_mask != 0 || op.new_axis_mask != 0];
     Gather "GATHER" = 36 (2..=2) options 23 { 0 axis: i32, 1 batch_dims: i32 } .class(Moves).dtypes(PLAIN_OR_TEXT)
+        .quant(Picks, INTS)
         [1 (1, 6), 2 (1, 14) if on.is(0, I8), 3 (1, 15) if on.is(0, Bool), 4 (2, 4) if on.is(0, I16),
          5 (2, 5) if op.batch_dims != 0, 6 (2, 13) if on.is(1, I16)];
-    GatherNd "GATHER_ND" = 107 (2..=2) options 0 {} .class(Moves).dtypes(PLAIN_OR_TEXT)
+    GatherNd "GATHER_ND" = 107 (2..=2) options 0 {} .class(Moves).dtypes(PLAIN_OR_TEXT).quant(Picks, INTS)
         [1 (1, 14), 2 (2, 3) if on.is(0, Str), 3 (2, 5) if on.is(0, I16), 4 (2, 13) if on.is(1, I16),
          5 (2, 16) if on.is(0, Bool)];
     ReverseSequence "REVERSE_SEQUENCE" = 112 (2..=2) options 87 { 0 seq_dim: i32, 1 batch_dim: i32 }
@@ -198,7 +229,7 @@ builtins! { |op, on|
     UnsortedSegmentMin "UNSORTED_SEGMENT_MIN" = 157 (3..=3) options 0 {} .dtypes(&[F32, I32]) [1 (2, 11)];
 
     // Searching.
-    TopKV2 "TOPK_V2" = 48 (2..=2) options 0 {} .dtypes(NUMBERS)
+    TopKV2 "TOPK_V2" = 48 (2..=2) options 0 {} .dtypes(NUMBERS).quant(Orders, INTS)
         [1 (1, 7), 2 (1, 14) if on.is(0, I8), 3 (2, 13) if on.any(I16)];
     Where "WHERE" = 109 (1..=1) options 0 {} .dtypes(&[F32, I32, I64, I8, U8, U32, Bool])
         [1 (1, 14), 2 (2, 8) if !on.is(0, Bool)];
@@ -209,44 +240,58 @@ builtins! { |op, on|
     NonMaxSuppressionV5 "NON_MAX_SUPPRESSION_V5" = 121 (6..=6) options 0 {} .data(0b111011) [1 (2, 1)];
 
     // Reductions and normalizations.
-    Sum "SUM" = 74 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(WORDS) [1 (1, 10)];
-    Mean "MEAN" = 40 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(WORDS) [1 (1, 6)];
+    Sum "SUM" = 74 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(WORDS).quant(Free, INTS)
+        [1 (1, 10), 2 (1, 15) if on.is(0, I8) || on.is(0, I16)];
+    Mean "MEAN" = 40 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(WORDS).quant(Free, INTS)
+        [1 (1, 6), 2 (1, 14) if on.is(0, I8), 3 (2, 4) if on.is(0, I16)];
     ReduceProd "REDUCE_PROD" = 81 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(WORDS) [1 (1, 11)];
-    ReduceMax "REDUCE_MAX" = 82 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(WORDS) [1 (1, 11)];
-    ReduceMin "REDUCE_MIN" = 89 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(WORDS) [1 (1, 11)];
+    ReduceMax "REDUCE_MAX" = 82 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(WORDS)
+        .quant(Picks, INTS) [1 (1, 11), 2 (1, 14) if on.is(0, I8), 3 (2, 5) if on.is(0, I16)];
+    ReduceMin "REDUCE_MIN" = 89 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(WORDS)
+        .quant(Picks, INTS) [1 (1, 11), 2 (1, 14) if on.is(0, I8), 3 (2, 5) if on.is(0, I16)];
     ReduceAny "REDUCE_ANY" = 91 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(&[Bool]) [1 (1, 11)];
     ReduceAll "REDUCE_ALL" = 140 (2..=2) options 27 { 0 keep_dims: bool } .class(Reduces).dtypes(&[Bool]) [1 (2, 6)];
     ArgMax "ARG_MAX" = 56 (2..=2) options 40 { 0 output_type: DType = F32 } .dtypes(&[F32, I32, I8, U8, Bool])
-        [1 (1, 9), 2 (1, 14) if on.is(0, I8), 3 (2, 9) if on.is(0, Bool)];
+        .quant(Orders, INT8) [1 (1, 9), 2 (1, 14) if on.is(0, I8), 3 (2, 9) if on.is(0, Bool)];
     ArgMin "ARG_MIN" = 79 (2..=2) options 57 { 0 output_type: DType = F32 } .dtypes(&[F32, I32, I8, U8, Bool])
-        [1 (1, 9), 2 (1, 14) if on.is(0, I8), 3 (2, 9) if on.is(0, Bool)];
+        .quant(Orders, INT8) [1 (1, 9), 2 (1, 14) if on.is(0, I8), 3 (2, 9) if on.is(0, Bool)];
     Cumsum "CUMSUM" = 128 (2..=2) options 102 { 0 exclusive: bool, 1 reverse: bool } .dtypes(WORDS) [1 (2, 4)];
-    Softmax "SOFTMAX" = 25 (1..=1) options 9 { 0 beta: f32 } [1 (1, 5)];
-    LogSoftmax "LOG_SOFTMAX" = 50 (1..=1) options 0 {} [1 (1, 14)];
-    L2Normalization "L2_NORMALIZATION" = 11 (1..=1) options 12 {} .max_rank(4) [1 (1, 5)];
+    Softmax "SOFTMAX" = 25 (1..=1) options 9 { 0 beta: f32 } .quant(Fixed(1.0 / 256.0, -128), INTS)
+        [1 (1, 5), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.is(0, I16)];
+    LogSoftmax "LOG_SOFTMAX" = 50 (1..=1) options 0 {} .quant(Fixed(1.0 / 16.0, 127), INT8)
+        [1 (1, 14), 2 (1, 14) if on.is(0, I8)];
+    L2Normalization "L2_NORMALIZATION" = 11 (1..=1) options 12 {} .max_rank(4).quant(Fixed(1.0 / 128.0, 0), INT8)
+        [1 (1, 5), 2 (1, 14) if on.is(0, I8)];
     LocalResponseNormalization "LOCAL_RESPONSE_NORMALIZATION" = 13 (1..=1)
         options 13 { 0 radius: i32, 1 bias: f32, 2 alpha: f32, 3 beta: f32 } [1 (1, 5)];
 
     // Matrix products and images.
     /// Takes the data, weights `[outputs, inputs]` and an optional bias.
     FullyConnected "FULLY_CONNECTED" = 9 (2..=3) options 8 { 0 activation: Activation, 2 keep_num_dims: bool }
-        .data(ALL_OPERANDS) [1 (1, 5), 5 (2, 0) if op.keep_num_dims, 6 (2, 1) if on.inputs.len() == 2];
+        .data(ALL_OPERANDS).quant(Weighted(0), INTS)
+        [1 (1, 5), 4 (1, 14) if on.is(1, I8), 5 (2, 0) if op.keep_num_dims, 6 (2, 1) if on.inputs.len() == 2,
+         7 (2, 3) if on.is(0, I16), 9 (2, 3) if on.is_hybrid(), 12 (2, 17) if on.is_hybrid() && on.has_many_scales(1)];
     BatchMatMul "BATCH_MATMUL" = 126 (2..=2) options 101 { 0 adj_x: bool, 1 adj_y: bool } .data(ALL_OPERANDS).max_rank(5)
-        [1 (2, 3)];
+        .quant(Free, INTS) [1 (2, 3), 2 (2, 3) if on.is(0, I8), 3 (2, 4) if on.is(0, I16)];
     /// Takes an NHWC image, a filter `[outputs, height, width, inputs]` and a bias.
     Conv2D "CONV_2D" = 3 (3..=3)
         options 1 { 0 padding: Padding, 1 stride_w: i32, 2 stride_h: i32, 3 activation: Activation,
                     4 dilation_w: i32 = 1, 5 dilation_h: i32 = 1 }
-        .data(ALL_OPERANDS) [1 (1, 5), 6 (2, 9) if on.inputs[0].shape.last() != on.inputs[1].shape.last()];
+        .data(ALL_OPERANDS).quant(Weighted(0), INTS)
+        [1 (1, 5), 3 (1, 14) if on.is(0, I8), 4 (2, 3) if on.is(0, I16), 5 (2, 4) if on.is_hybrid(),
+         6 (2, 9) if on.inputs[0].shape.last() != on.inputs[1].shape.last()];
     /// Takes an NHWC image, a filter `[1, height, width, outputs]` and a bias.
     DepthwiseConv2D "DEPTHWISE_CONV_2D" = 4 (3..=3)
         options 2 { 0 padding: Padding, 1 stride_w: i32, 2 stride_h: i32, 3 depth_multiplier: i32,
                     4 activation: Activation, 5 dilation_w: i32 = 1, 6 dilation_h: i32 = 1 }
-        .data(ALL_OPERANDS) [1 (1, 5), 2 (1, 12) if op.dilation_w != 1 || op.dilation_h != 1];
+        .data(ALL_OPERANDS).quant(Weighted(3), INTS)
+        [1 (1, 5), 2 (1, 12) if op.dilation_w != 1 || op.dilation_h != 1, 3 (1, 14) if on.is(0, I8),
+         5 (2, 3) if on.is(0, I16)];
     /// Takes the output's shape, a filter `[outputs, height, width, inputs]`, an NHWC image and an optional bias.
     TransposeConv "TRANSPOSE_CONV" = 67 (3..=4)
         options 49 { 0 padding: Padding, 1 stride_w: i32, 2 stride_h: i32, 3 activation: Activation }
-        .data(0b1110) [1 (1, 9), 3 (2, 3) if on.has(3), 4 (2, 13) if op.activation != Activation::None];
+        .data(0b1110).quant(Weighted(0), INTS)
+        [1 (1, 9), 2 (2, 2) if on.is(1, I8), 3 (2, 3) if on.has(3), 4 (2, 13) if op.activation != Activation::None];
     /// Takes an NDHWC volume, a filter `[depth, height, width, inputs, outputs]` and an optional bias.
     Conv3D "CONV_3D" = 132 (2..=3)
         options 106 { 0 padding: Padding, 1 stride_d: i32, 2 stride_w: i32, 3 stride_h: i32, 4 activation: Activation,
@@ -261,18 +306,29 @@ builtins! { |op, on|
     Rfft2D "RFFT2D" = 131 (2..=2) options 0 {} [1 (2, 5)];
     AveragePool2D "AVERAGE_POOL_2D" = 1 (1..=1)
         options 5 { 0 padding: Padding, 1 stride_w: i32, 2 stride_h: i32, 3 filter_w: i32, 4 filter_h: i32,
-                    5 activation: Activation }
-        [1 (1, 5)];
+                    5 activation: Activation } .quant(Averages, INTS)
+        [1 (1, 5), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.is(0, I16)];
     MaxPool2D "MAX_POOL_2D" = 17 (1..=1)
         options 5 { 0 padding: Padding, 1 stride_w: i32, 2 stride_h: i32, 3 filter_w: i32, 4 filter_h: i32,
-                    5 activation: Activation }
-        [1 (1, 5)];
+                    5 activation: Activation } .quant(Picks, INTS)
+        [1 (1, 5), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if on.is(0, I16)];
     ResizeBilinear "RESIZE_BILINEAR" = 23 (2..=2) options 15 { 2 align_corners: bool, 3 half_pixel_centers: bool }
-        [1 (1, 7), 3 (2, 2) if op.half_pixel_centers];
+        .quant(Averages, INTS)
+        [1 (1, 7), 2 (1, 14) if on.is(0, I8), 3 (2, 2) if op.half_pixel_centers, 4 (2, 5) if on.is(0, I16)];
     ResizeNearestNeighbor "RESIZE_NEAREST_NEIGHBOR" = 97 (2..=2)
         options 74 { 0 align_corners: bool, 1 half_pixel_centers: bool } .class(Moves).dtypes(&[F32, U8, I8, I16])
+        .quant(Picks, INTS)
         [1 (1, 13), 2 (1, 14) if on.is(0, I8), 3 (2, 3) if op.half_pixel_centers || op.align_corners,
          4 (2, 4) if on.is(0, I16)];
+
+    // Quantization.
+    Quantize "QUANTIZE" = 114 (1..=1) options 0 {} .dtypes(&[F32, I8, U8, I16]) [1 (1, 14), 2 (1, 15) if on.any(I16)];
+    Dequantize "DEQUANTIZE" = 6 (1..=1) options 0 {} .dtypes(&[F16, I8, U8, I16])
+        [1 (1, 13), 2 (1, 14) if on.is(0, I8), 3 (1, 15) if on.is(0, I16) || on.is(0, F16),
+         5 (2, 7) if on.has_many_scales(0)];
+    /// Rounds to the multiples of `step` from `least` to `most`. A second operand is the result in float arithmetic.
+    FakeQuant "fake_quant" (1..=2) options 0 { 0 step: f32, 1 least: i32, 2 most: i32 }
+        .class(Elementwise).quant(Picks, INTS) [];
 
     // Control flow, state and recurrence.
     /// Takes one bool, and then the operands of both branches.
@@ -298,5 +354,6 @@ builtins! { |op, on|
     HashtableSize "HASHTABLE_SIZE" = 139 (1..=1) options 0 {} .effect(Varies).data(0) [1 (2, 5)];
     /// `recurrent.rs` names the operands.
     SequenceLstm "UNIDIRECTIONAL_SEQUENCE_LSTM" = 44 (20..=24)
-        options 71 { 0 activation: Activation, 1 cell_clip: f32, 3 time_major: bool } .data(ALL_OPERANDS) [1 (1, 14)];
+        options 71 { 0 activation: Activation, 1 cell_clip: f32, 3 time_major: bool } .data(ALL_OPERANDS)
+        .quant(Recurrent, INT8) [1 (1, 14), 3 (2, 3) if on.is_hybrid()];
 }
