@@ -2,6 +2,7 @@
 
 pub mod cli;
 pub mod diagnostic;
+pub mod dump;
 pub mod export;
 pub mod import;
 pub mod ir;
@@ -26,6 +27,13 @@ pub struct Conversion {
     pub checks: Vec<verify::Check>,
 }
 
+/// From TensorFlow's graphs to ones that the runtimes take.
+pub fn translate(source: &Source, progress: &Progress) -> Result<ir::Model> {
+    let model = progress.stage("lowering", || legalize::lower_model(source))?;
+    let model = progress.stage("optimizing", || optimize::optimize(model))?;
+    progress.stage("fitting", || export::prepare(model))
+}
+
 /// The whole pipeline after import. What is verified is read back from `file`.
 pub fn convert(
     source: &Source,
@@ -33,9 +41,7 @@ pub fn convert(
     checking: &verify::Options,
     progress: &Progress,
 ) -> Result<Conversion> {
-    let model = progress.stage("lowering", || legalize::lower_model(source))?;
-    let model = progress.stage("optimizing", || optimize::optimize(model))?;
-    let model = progress.stage("fitting", || export::prepare(model))?;
+    let model = translate(source, progress)?;
     let size = progress.stage("writing", || file.write(|out| export::write(&model, out)))?;
     if checking.devices.is_empty() {
         return Ok(Conversion { model, size, checks: Vec::new() });

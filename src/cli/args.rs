@@ -10,7 +10,7 @@ use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::import::{self, Selection, Source};
 use crate::legalize::OpCatalog;
 use crate::runtime::{Device, Precision};
-use crate::tensor::npz;
+use crate::tensor::{files, npz};
 use crate::verify;
 
 #[derive(clap::Args)]
@@ -49,16 +49,36 @@ fn parse_shape(text: &str) -> Result<(String, Vec<i64>), String> {
 }
 
 impl ModelArgs {
-    pub fn load(&self) -> Result<Source> {
-        let selection = Selection {
+    /// Describes MODEL for a subcommand that also reads converted files.
+    pub fn or_converted(model: clap::Arg) -> clap::Arg {
+        model.help("A TensorFlow model in any form that `convert` reads, or a .tflite file")
+    }
+
+    /// Whether MODEL is a `.tflite` file, to which most of these flags do not apply.
+    pub fn is_converted(&self) -> Result<bool> {
+        let Self { model, signature: _, tags, inputs, outputs, shape, checkpoint } = self;
+        let is_converted = model.is_file() && import::tflite::is_tflite(&files::map(model)?);
+        if is_converted && (tags.is_some() || checkpoint.is_some() || inputs.len() + outputs.len() + shape.len() > 0) {
+            let message = "--tags, --inputs, --outputs, --shape and --checkpoint do not apply to a .tflite file";
+            bail!(Diagnostic::new("bad-flag", message).in_file(model).help("give them when converting"));
+        }
+        Ok(is_converted)
+    }
+
+    pub fn selection(&self) -> Selection {
+        Selection {
             signatures: self.signature.clone(),
             tags: self.tags.clone(),
             inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),
             shapes: self.shape.clone(),
             checkpoint: self.checkpoint.clone(),
-        };
-        import::load(&self.model, &selection, &OpCatalog).map_err(|error| self.blame(error))
+            skips_checksums: false,
+        }
+    }
+
+    pub fn load(&self) -> Result<Source> {
+        import::load(&self.model, &self.selection(), &OpCatalog).map_err(|error| self.blame(error))
     }
 
     /// Names the model in each error that names no file.
@@ -154,11 +174,11 @@ pub fn blame_data(error: anyhow::Error, data: Option<&Path>) -> anyhow::Error {
     }
 }
 
-/// Refuses an output that would replace one of the files that were read.
+/// Refuses an output that would replace one of the other files of this run.
 pub fn check_not_an_input<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
-    let Ok(target) = output.canonicalize() else { return Ok(()) };
-    if inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target)) {
-        let error = Diagnostic::new("output-is-input", "the output would replace a file that this run reads");
+    let target = files::resolved(output);
+    if inputs.into_iter().any(|input| files::resolved(input) == target) {
+        let error = Diagnostic::new("output-is-input", "the output would replace a file that this run reads or writes");
         bail!(error.in_file(output).help("give the output another name"));
     }
     Ok(())

@@ -5,15 +5,26 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::args::{CheckArgs, Devices, ModelArgs, blame_data, check_not_an_input};
-use super::{Status, print, say, summary};
+use super::{Status, depfile, diff, print, say, summary};
 use crate::progress::Progress;
 use crate::tensor::files::PendingFile;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tf2lite convert saved_model -o model.tflite
+  tf2lite convert frozen.pb --inputs image --outputs scores --shape image=1,224,224,3
+  tf2lite convert saved_model -o model.tflite --depfile model.d --quiet
+  tf2lite convert saved_model -o model.golden --check")]
 pub struct Args {
     /// Where to write [default: MODEL's name with .tflite, in the current folder]
     #[arg(short, long, value_name = "OUT.tflite")]
     output: Option<PathBuf>,
+    /// Write nothing; exit 1 with a diff if OUT, a .tflite file or a dump, would change
+    #[arg(long, conflicts_with = "depfile")]
+    check: bool,
+    /// Also list every file that was read, as a rule for make or ninja
+    #[arg(long, value_name = "FILE.d")]
+    depfile: Option<PathBuf>,
     /// Print nothing on success
     #[arg(short, long)]
     quiet: bool,
@@ -48,9 +59,15 @@ pub fn run(args: Args) -> Result<Status> {
     let progress = if args.quiet { Progress::default() } else { Progress::on_terminal() };
     let checking = args.checking.options(args.verify.unwrap_or(Devices::Cpu))?;
     let source = progress.stage("reading", || args.model.load())?;
-    check_not_an_input(&output, source.files.iter().chain(&args.checking.data))?;
+    let read: Vec<PathBuf> = source.files.iter().chain(&args.checking.data).cloned().collect();
+    let written: Vec<&PathBuf> = [&output].into_iter().chain(&args.depfile).chain(&args.checking.report).collect();
+    for (at, path) in written.iter().enumerate() {
+        check_not_an_input(path, read.iter().chain(written[..at].iter().copied()))?;
+    }
+    let rule = |path: &Path| PendingFile::holding(path, &depfile::text(&output, &read)?);
+    let depfile = args.depfile.as_deref().map(rule).transpose()?;
 
-    let file = PendingFile::create(&output)?;
+    let file = if args.check { PendingFile::scratch() } else { PendingFile::create(&output) }?;
     let conversion = crate::convert(&source, &file, &checking, &progress)
         .map_err(|error| args.model.blame(blame_data(error, args.checking.data.as_deref())))?;
     let timings = progress.finish();
@@ -60,10 +77,18 @@ pub fn run(args: Args) -> Result<Status> {
         say(format!("\n{} was not written", output.display()));
         return Ok(Status::Differs);
     }
-    file.keep()?;
+    let status = if args.check {
+        diff::check(&output, &file.contents()?)?
+    } else {
+        // The depfile goes first, so that no output is ever newer than its list of inputs.
+        depfile.into_iter().chain([file]).try_for_each(PendingFile::keep)?;
+        Status::Success
+    };
 
-    if args.quiet {
+    if args.quiet || status == Status::Differs {
         summary::unverified(&conversion.checks).for_each(say);
+    } else if args.check {
+        print(&format!("{} is up to date\n{}", output.display(), summary::checks(&conversion.checks)))?;
     } else {
         print(&summary::conversion(&conversion, &output))?;
     }
@@ -72,5 +97,5 @@ pub fn run(args: Args) -> Result<Status> {
     }
     // The process is about to end, which frees these faster than dropping them does.
     std::mem::forget((source, conversion));
-    Ok(Status::Success)
+    Ok(status)
 }

@@ -2,22 +2,35 @@
 
 mod args;
 mod convert;
+mod depfile;
+mod diff;
+mod dump;
+mod inspect;
+mod paint;
 mod report;
 mod run;
 mod summary;
+mod tflite_convert;
 mod verify;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::diagnostic::{Diagnostic, Diagnostics, counted};
 
 #[derive(Parser)]
 #[command(name = "tf2lite", version, about, arg_required_else_help = true)]
-#[command(after_help = "Exit status: 0 success, 1 a check found a difference, 2 anything else.")]
+#[command(after_help = "Examples:
+  tf2lite inspect saved_model
+  tf2lite convert saved_model -o model.tflite
+  tf2lite dump model.tflite -o model.golden
+  tf2lite diff model.golden model.tflite
+  tf2lite --saved_model_dir=saved_model --output_file=model.tflite    (the flags of tflite_convert)
+
+Exit status: 0 success, 1 a check found a difference, 2 anything else.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -31,6 +44,15 @@ enum Command {
     Verify(verify::Args),
     /// Run a TensorFlow model or a .tflite file on arrays from an .npz file
     Run(run::Args),
+    /// Show a model's signatures, operators and weights, and what would stop its conversion
+    Inspect(inspect::Args),
+    /// Write a .tflite file, or what a model converts to, as stable text or as a drawing
+    Dump(dump::Args),
+    /// Compare two .tflite files or dumps
+    Diff(diff::Args),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(tf2lite completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// How a command that could do its work ended.
@@ -52,12 +74,7 @@ pub fn main() -> ExitCode {
         let bug = Diagnostic::new("internal", panic.to_string().replace('\n', " "));
         say(bug.help("this is a bug in tf2lite; please report it with the command and, if you can, the model"));
     }));
-    let outcome = std::panic::catch_unwind(|| match Cli::parse().command {
-        Command::Convert(args) => convert::run(args),
-        Command::Verify(args) => verify::run(args),
-        Command::Run(args) => run::run(args),
-    });
-    ExitCode::from(match outcome {
+    ExitCode::from(match std::panic::catch_unwind(dispatch) {
         Ok(Ok(status)) => status as u8,
         Ok(Err(error)) => {
             let errors = Diagnostics::from_error("failed", error);
@@ -71,9 +88,33 @@ pub fn main() -> ExitCode {
     })
 }
 
+fn dispatch() -> Result<Status> {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    if let Some(flags) = tflite_convert::flags_in(&arguments) {
+        arguments = match flags.iter().find(|&flag| flag == "-h" || flag == "--help" || flag == "--version") {
+            Some(flag) if flag == "--version" => vec!["tf2lite".into(), flag.clone()],
+            Some(_) => return print(&tflite_convert::help()).map(|()| Status::Success),
+            None => tflite_convert::translate(flags)?,
+        };
+    }
+    match Cli::parse_from(arguments).command {
+        Command::Convert(args) => convert::run(args),
+        Command::Verify(args) => verify::run(args),
+        Command::Run(args) => run::run(args),
+        Command::Inspect(args) => inspect::run(args),
+        Command::Dump(args) => dump::run(args),
+        Command::Diff(args) => diff::run(args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tf2lite", &mut script);
+            print(&String::from_utf8(script)?).map(|()| Status::Success)
+        }
+    }
+}
+
 /// Writes a message to standard error. If that fails there is nowhere left to say so.
 fn say(message: impl std::fmt::Display) {
-    writeln!(io::stderr(), "{message}").unwrap_or_default();
+    writeln!(io::stderr(), "{}", paint::for_stream(&io::stderr(), message.to_string())).unwrap_or_default();
 }
 
 /// Writes a result to standard output. A reader that has gone away is no error.

@@ -11,11 +11,14 @@ use crate::import::tflite;
 use crate::ir::Port;
 use crate::progress::Progress;
 use crate::runtime::Precision;
-use crate::tensor::{NamedTensors, Tensor, files, npz};
+use crate::tensor::{NamedTensors, Tensor, npz};
 use crate::verify::{Evaluator, bind_data};
 
 #[derive(clap::Args)]
-#[command(mut_arg("model", |arg| arg.help("A TensorFlow model in any form that `convert` reads, or a .tflite file")))]
+#[command(mut_arg("model", ModelArgs::or_converted))]
+#[command(after_help = "Examples:
+  tf2lite run saved_model --data inputs.npz -o expected.npz
+  tf2lite run model.tflite --data inputs.npz -o found.npz --device gpu")]
 pub struct Args {
     /// The inputs, as arrays named like them
     #[arg(long, value_name = "IN.npz")]
@@ -33,7 +36,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status> {
     check_not_an_input(&args.output, [&args.data, &args.model.model])?;
     let data = npz::read(&args.data)?;
-    let is_converted = args.model.model.is_file() && tflite::is_tflite(&files::map(&args.model.model)?);
+    let is_converted = args.model.is_converted()?;
     let outputs = Progress::on_terminal()
         .stage("running", || if is_converted { run_file(&args, &data) } else { run_source(&args, &data) });
     npz::write(&args.output, &outputs.map_err(|error| args.model.blame(blame_data(error, Some(&args.data))))?)?;
@@ -58,17 +61,9 @@ fn named(ports: &[Port], tensors: impl IntoIterator<Item = Tensor>) -> NamedTens
 }
 
 fn run_file(args: &Args, data: &NamedTensors) -> Result<NamedTensors> {
-    let ModelArgs { model: path, signature: wanted, tags, inputs, outputs, shape, checkpoint } = &args.model;
-    if tags.is_some() || checkpoint.is_some() || inputs.len() + outputs.len() + shape.len() > 0 {
-        let error = Diagnostic::new(
-            "bad-flag",
-            "--tags, --inputs, --outputs, --shape and --checkpoint do not apply to a .tflite file",
-        );
-        bail!(error.help("give them when converting"));
-    }
-    let model = tflite::load(path)?;
+    let model = tflite::load(&args.model.model)?;
     let keys: Vec<&str> = model.signatures.iter().map(|signature| &*signature.key).collect();
-    let signature = &model.signatures[choose(&keys, wanted)?];
+    let signature = &model.signatures[choose(&keys, &args.model.signature)?];
     let graph = &signature.graph;
     let inputs = bind_data(data, &signature.inputs, graph.inputs.iter().map(|&input| &graph[input].ty))?;
     Ok(named(&signature.outputs, args.device.list(Precision::F32)[0].engine()?.call(graph, &inputs, None)?))

@@ -14,7 +14,7 @@ use crate::verify::{Check, Verdict};
 
 const GIVE_DATA: &str = "give real inputs with --data FILE.npz";
 
-fn lines(lines: impl IntoIterator<Item = String>) -> String {
+pub fn lines(lines: impl IntoIterator<Item = String>) -> String {
     lines.into_iter().map(|line| format!("{}\n", Printable(&line))).collect()
 }
 

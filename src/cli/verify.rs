@@ -10,7 +10,13 @@ use crate::import::tflite;
 use crate::progress::Progress;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tf2lite verify saved_model model.tflite
+  tf2lite verify saved_model model.tflite --device all --data real.npz --report errors.html")]
 pub struct Args {
+    /// Print nothing on success
+    #[arg(short, long)]
+    quiet: bool,
     #[command(flatten)]
     model: ModelArgs,
     /// The converted file
@@ -24,13 +30,16 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let (progress, options) = (Progress::on_terminal(), args.checking.options(args.device)?);
+    let (progress, options) =
+        (if args.quiet { Progress::default() } else { Progress::on_terminal() }, args.checking.options(args.device)?);
     let (source, model) = progress.stage("reading", || anyhow::Ok((args.model.load()?, tflite::load(&args.file)?)))?;
     let checks = progress.stage("verifying", || crate::verify::verify(&source, &model, &options));
     drop(progress);
     let checks = checks.map_err(|error| blame_data(error, args.checking.data.as_deref()))?;
     args.checking.report(&args.file, &checks, &source)?;
     let status = summary::judge(&checks, &args.file, true)?;
-    print(&summary::checks(&checks))?;
+    if !args.quiet {
+        print(&summary::checks(&checks))?;
+    }
     Ok(status)
 }

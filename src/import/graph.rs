@@ -146,6 +146,8 @@ pub struct Selection {
     /// Shapes by input name. An open size is -1.
     pub shapes: Vec<(String, Vec<i64>)>,
     pub checkpoint: Option<PathBuf>,
+    /// Leaves weights unread until they are used, for a caller that keeps no result.
+    pub skips_checksums: bool,
 }
 
 impl Node {

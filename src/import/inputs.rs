@@ -56,7 +56,7 @@ pub fn input_type(
     Ok(Type::declared(data_dtype(code)?, &sizes))
 }
 
-fn noted_shape(model: &Model, node: &NodeDef, output: usize) -> Result<Option<Vec<i64>>> {
+pub fn noted_shape(model: &Model, node: &NodeDef, output: usize) -> Result<Option<Vec<i64>>> {
     let has_shape = node.op.starts_with("Placeholder");
     let has_scalars = node.op != "Placeholder" || model.producer > LAST_PRODUCER_WITHOUT_SCALARS;
     let own = node.attribute("shape")?.shape.and_then(|shape| shape.sizes());
@@ -69,7 +69,7 @@ fn noted_shape(model: &Model, node: &NodeDef, output: usize) -> Result<Option<Ve
 }
 
 /// The element type of an output as the node alone tells it, for when the nodes before it do not convert.
-fn noted_dtype(node: &NodeDef, output: usize) -> Result<Option<i32>> {
+pub fn noted_dtype(node: &NodeDef, output: usize) -> Result<Option<i32>> {
     const NAMING_THE_OUTPUT: &[&str] =
         &["out_type", "output_type", "DstT", "Tout", "output_types", "component_types", "dtypes", "dtype"];
     let attribute = |key: &&str| {

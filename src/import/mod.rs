@@ -10,6 +10,7 @@ mod inputs;
 mod model;
 mod nodes;
 mod open;
+mod outline;
 mod proto;
 mod prune;
 mod replicas;
@@ -30,6 +31,8 @@ use cut::Cut;
 use flatten::Step;
 pub use graph::{Attr, Catalog, Dataflow, Edge, Graph, Node, Selection, Signature, Source, passes_on};
 use model::Model;
+pub use open::refuse_lfs_pointer;
+pub use outline::{Outline, OutlinedPort, OutlinedSignature, outline};
 use request::{DEFAULT_SIGNATURE, End, Request, is_placeholder};
 use storage::Storage;
 use variables::{VariableId, Variables};
@@ -44,6 +47,7 @@ pub fn load(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result
 
 fn read(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Source> {
     let mut storage = Storage::default();
+    storage.skips_checksums = selection.skips_checksums;
     let opened = open::open(path, selection.tags.as_deref(), &mut storage)?;
     let model = Model::new(opened.graph, opened.meta)?;
     let requests = request::requests(&model, selection, catalog)?;

@@ -18,6 +18,8 @@ pub struct Opened {
     pub graph: GraphDef,
     /// Empty for a bare GraphDef.
     pub meta: MetaGraphDef,
+    /// The tags of each of the file's MetaGraphs.
+    pub tag_sets: Vec<String>,
     /// The prefix of the checkpoint that comes with the model.
     pub checkpoint: Option<PathBuf>,
     /// The folder that holds the graph's file.
@@ -44,15 +46,17 @@ pub fn open(path: &Path, tags: Option<&[String]>, storage: &mut Storage) -> Resu
         Contents::Graph(_) if tags.is_some() => {
             bail!(Diagnostic::new("unknown-tags", "a GraphDef has no tags").help("leave out --tags"))
         }
-        Contents::Graph(graph) => return Ok(Opened { graph, meta: MetaGraphDef::default(), checkpoint: None, folder }),
+        Contents::Graph(graph) => {
+            return Ok(Opened { graph, meta: MetaGraphDef::default(), tag_sets: Vec::new(), checkpoint: None, folder });
+        }
         // TensorFlow's saver writes PREFIX.meta beside PREFIX.index.
         Contents::MetaGraph(meta) => {
             (vec![meta], storage.has(&file.with_extension("index")).then(|| file.with_extension("")))
         }
         Contents::SavedModel(model) => (model.meta_graphs, Some(file.with_file_name("variables").join("variables"))),
     };
-    let meta = with_tags(metas, tags)?;
-    Ok(Opened { graph: decode(&meta.graph_def)?, meta, checkpoint, folder })
+    let (meta, tag_sets) = with_tags(metas, tags)?;
+    Ok(Opened { graph: decode(&meta.graph_def)?, meta, tag_sets, checkpoint, folder })
 }
 
 fn not_a_model(message: impl std::fmt::Display, help: impl std::fmt::Display) -> anyhow::Error {
@@ -184,8 +188,8 @@ fn read_binary(bytes: &Bytes) -> Result<Contents> {
     }
 }
 
-/// Tags match as a set. They default to those of the only graph, or else to `serve`.
-fn with_tags(mut metas: Vec<MetaGraphDef>, wanted: Option<&[String]>) -> Result<MetaGraphDef> {
+/// Tags match as a set. They default to those of the only graph, or else to `serve`. It also gives all the sets.
+fn with_tags(mut metas: Vec<MetaGraphDef>, wanted: Option<&[String]>) -> Result<(MetaGraphDef, Vec<String>)> {
     let spell = |tags: &[String]| {
         let tags = tags.iter().filter(|tag| !tag.is_empty());
         join(tags.collect::<std::collections::BTreeSet<_>>(), ",")
@@ -198,7 +202,7 @@ fn with_tags(mut metas: Vec<MetaGraphDef>, wanted: Option<&[String]>) -> Result<
         (None, _) => "serve".into(),
     };
     match offered.iter().position(|tags| *tags == wanted) {
-        Some(at) => Ok(metas.swap_remove(at)),
+        Some(at) => Ok((metas.swap_remove(at), offered)),
         None => {
             let error = Diagnostic::new("unknown-tags", format!("no graph in the model has the tags `{wanted}`"));
             let error = error.note(format!("its graphs have the tags {}", quoted_list(&offered)));

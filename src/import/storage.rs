@@ -19,6 +19,7 @@ const FREE_EXPANSION: u64 = 256 << 20;
 /// Reads files and remembers which. An archive's entries appear under its path, as if it were a folder.
 #[derive(Default)]
 pub struct Storage {
+    pub skips_checksums: bool,
     archive: Option<Archive>,
     files_read: Mutex<IndexSet<PathBuf>>,
 }

@@ -1,12 +1,12 @@
 //! Mapped input files, and output files that appear whole or not at all.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use anyhow::Result;
 use bytes::Bytes;
-use tempfile::NamedTempFile;
 
 use crate::diagnostic::Diagnostic;
 
@@ -27,9 +27,20 @@ pub fn map_open(mut file: &File) -> io::Result<Bytes> {
     Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(file)? }))
 }
 
-/// A temporary file beside its destination. Dropping it leaves the destination as it was.
+/// Where a path leads, whether or not a file is there yet.
+pub fn resolved(path: &Path) -> PathBuf {
+    let by_folder = |_| {
+        let whole = std::path::absolute(path)?;
+        Ok(whole.parent().unwrap_or(&whole).canonicalize()?.join(whole.file_name().unwrap_or_default()))
+    };
+    path.canonicalize().or_else(by_folder).unwrap_or_else(|_: io::Error| path.to_owned())
+}
+
+/// A temporary file beside its destination. Dropping it, or an interruption, leaves the folder as it was.
 pub struct PendingFile {
-    temporary: NamedTempFile,
+    file: File,
+    /// Where the system allows, the file has no name until it is kept, so that not even SIGKILL leaves it behind.
+    name: Option<TemporaryName>,
     destination: PathBuf,
 }
 
@@ -41,16 +52,30 @@ impl PendingFile {
             let error = Diagnostic::new("unwritable-file", "the output is a folder or a device");
             return Err(error.in_file(path).help("give -o the name of a file").into());
         }
-        let folder = destination.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        if let Some(file) = unnamed::create(folder_of(&destination)) {
+            return Ok(Self { file, name: None, destination });
+        }
         // Opened as any new file is, so that the result has ordinary permissions.
         let open = |name: &Path| File::options().read(true).write(true).create_new(true).open(name);
-        let temporary = tempfile::Builder::new().prefix(".tf2lite-").make_in(folder, open);
-        Ok(Self { temporary: temporary.map_err(|error| write_error(path, error))?, destination })
+        let (file, name) = TemporaryName::make(&destination, open).map_err(|error| write_error(path, error))?;
+        Ok(Self { file, name: Some(name), destination })
+    }
+
+    pub fn holding(path: &Path, text: &str) -> Result<Self> {
+        let pending = Self::create(path)?;
+        pending.write(|mut out| out.write_all(text.as_bytes())).map(|()| pending)
+    }
+
+    /// One in the system's temporary folder, to be read back and not kept.
+    pub fn scratch() -> Result<Self> {
+        let destination = std::env::temp_dir();
+        let file = tempfile::tempfile().map_err(|error| write_error(&destination, error))?;
+        Ok(Self { file, name: None, destination })
     }
 
     /// Runs `write` on the temporary file, naming the destination if it fails.
     pub fn write<T>(&self, write: impl FnOnce(&File) -> io::Result<T>) -> Result<T> {
-        write(self.temporary.as_file()).map_err(|error| write_error(&self.destination, error))
+        write(&self.file).map_err(|error| write_error(&self.destination, error))
     }
 
     /// What has been written so far.
@@ -59,8 +84,82 @@ impl PendingFile {
     }
 
     pub fn keep(self) -> Result<()> {
-        self.temporary.persist(&self.destination).map_err(|error| write_error(&self.destination, error.error))?;
-        Ok(())
+        let Self { file, name, destination } = self;
+        // A link cannot replace a file, so the way to the destination is by a name and a rename.
+        let link = || Ok(TemporaryName::make(&destination, |name| unnamed::link(&file, name))?.1);
+        let moved = name.map_or_else(link, Ok).and_then(|name: TemporaryName| fs::rename(&name.0, &destination));
+        moved.map_err(|error| write_error(&destination, error))
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// A name that is removed when it is dropped, and on SIGINT, SIGTERM and SIGHUP.
+struct TemporaryName(PathBuf);
+
+impl TemporaryName {
+    fn make<T>(beside: &Path, create: impl FnMut(&Path) -> io::Result<T>) -> io::Result<(T, Self)> {
+        const INTERRUPTED: i32 = 130;
+        static WATCHING: Once = Once::new();
+        let clean_up = || {
+            let names = Self::all();
+            names.iter().for_each(|name| fs::remove_file(name).unwrap_or_default());
+            std::process::exit(INTERRUPTED);
+        };
+        // This fails if the caller handles or ignores those signals, which is then its business.
+        WATCHING.call_once(|| ctrlc::try_set_handler(clean_up).unwrap_or_default());
+        let mut names = Self::all();
+        let (made, name) = tempfile::Builder::new().prefix(".tf2lite-").make_in(folder_of(beside), create)?.keep()?;
+        Ok((made, Self(names.push_mut(name).clone())))
+    }
+
+    fn all() -> MutexGuard<'static, Vec<PathBuf>> {
+        static NAMES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+        NAMES.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for TemporaryName {
+    fn drop(&mut self) {
+        fs::remove_file(&self.0).unwrap_or_default();
+        Self::all().retain(|name| *name != self.0);
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod unnamed {
+    use std::os::fd::AsRawFd;
+
+    use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+
+    use super::*;
+
+    fn handle(file: &File) -> PathBuf {
+        format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+    }
+
+    pub fn create(folder: &Path) -> Option<File> {
+        let opened = rustix::fs::open(folder, OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::from(0o666));
+        opened.ok().map(File::from).filter(|file| handle(file).exists())
+    }
+
+    pub fn link(file: &File, name: &Path) -> io::Result<()> {
+        Ok(rustix::fs::linkat(CWD, handle(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod unnamed {
+    use super::*;
+
+    pub fn create(_: &Path) -> Option<File> {
+        None
+    }
+
+    pub fn link(_: &File, _: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 }
 

@@ -140,7 +140,7 @@ impl<'a> Checkpoint<'a> {
             let data = shard.get(usize::try_from(entry.offset)?..).and_then(|rest| rest.get(..entry.size as usize));
             let data = data.context("the checkpoint's data is cut short")?;
             if dtype != DType::Str {
-                ensure!(masked(checksum(data)) == entry.crc32c, DAMAGED);
+                ensure!(self.storage.skips_checksums || masked(checksum(data)) == entry.crc32c, DAMAGED);
                 return Tensor::from_bytes(dtype, &shape, shard.slice_ref(data));
             }
             let (lengths, rest) = string_lengths(data, shape.iter().product())?;

@@ -1,5 +1,6 @@
 //! Reads `.tflite` files, ours or another converter's. Types are taken from the file, and nothing is inferred.
 
+mod envelope;
 mod table;
 
 use std::cell::{Cell, RefCell};
@@ -8,6 +9,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
+pub use envelope::{Envelope, Placement, read_part};
 use rustc_hash::FxHashMap;
 use table::Table;
 
@@ -26,10 +28,13 @@ pub fn is_tflite(file: &[u8]) -> bool {
 }
 
 pub fn load(path: &Path) -> Result<Model> {
-    read(&files::map(path)?).map_err(|error| {
-        let error = Diagnostic::from_error("bad-tflite", error).in_file(path);
-        error.help("check that the file was copied whole, or convert the model again").into()
-    })
+    read(&files::map(path)?).map_err(|error| blame(error, path))
+}
+
+/// Names the file in an error from reading it.
+pub fn blame(error: anyhow::Error, path: &Path) -> anyhow::Error {
+    let error = Diagnostic::from_error("bad-tflite", error).in_file(path);
+    error.help("check that the file was copied whole, or convert the model again").into()
 }
 
 /// A file without signatures gets one with an empty key, whose names are those of the tensors.
@@ -38,14 +43,7 @@ pub fn read(file: &Bytes) -> Result<Model> {
     let root = Table::behind(file, 0)?;
     let version = root.scalar(model::VERSION, 0u32)?;
     ensure!(version == schema::FILE_VERSION, "the file has schema version {version}, not {}", schema::FILE_VERSION);
-    let reader = Reader {
-        file,
-        codes: root.tables(model::OPERATOR_CODES)?,
-        buffers: root.tables(model::BUFFERS)?,
-        subgraphs: root.tables(model::SUBGRAPHS)?,
-        inner: RefCell::default(),
-        depth: Cell::new(0),
-    };
+    let reader = Reader::new(file, &root)?;
     let signatures = match &root.tables(model::SIGNATURES)?[..] {
         [] => vec![reader.signature(None)?],
         described => described.iter().map(|table| reader.signature(Some(table))).collect::<Result<_>>()?,
@@ -68,7 +66,22 @@ fn item<'a, T>(items: &'a [T], index: impl TryInto<usize> + Copy + std::fmt::Dis
     found.with_context(|| format!("{kind} {index} is named, but there are only {}", items.len()))
 }
 
-impl Reader<'_> {
+fn opcode(described: &Table) -> Result<i32> {
+    Ok(described.scalar(operator_code::OPCODE, 0i32)?.max(described.scalar(operator_code::SMALL_OPCODE, 0i8)?.into()))
+}
+
+impl<'a> Reader<'a> {
+    fn new(file: &'a Bytes, root: &Table<'a>) -> Result<Self> {
+        Ok(Self {
+            file,
+            codes: root.tables(model::OPERATOR_CODES)?,
+            buffers: root.tables(model::BUFFERS)?,
+            subgraphs: root.tables(model::SUBGRAPHS)?,
+            inner: RefCell::default(),
+            depth: Cell::new(0),
+        })
+    }
+
     fn signature(&self, described: Option<&Table>) -> Result<Signature> {
         let index = described.map_or(Ok(0), |table| table.scalar(signature::SUBGRAPH, 0u32))?;
         let (mut graph, values) = self.subgraph(index)?;
@@ -183,9 +196,7 @@ impl Reader<'_> {
         static BY_CODE: LazyLock<FxHashMap<i32, Op>> =
             LazyLock::new(|| Op::all().into_iter().filter_map(|op| Some((op.spec().code?, op))).collect());
         let described = item(&self.codes, table.scalar(operator::CODE_INDEX, 0u32)?, "operator code")?;
-        let code = described
-            .scalar(operator_code::OPCODE, 0i32)?
-            .max(described.scalar(operator_code::SMALL_OPCODE, 0i8)?.into());
+        let code = opcode(described)?;
         let Some(op) = BY_CODE.get(&code) else {
             match described.text(operator_code::CUSTOM_CODE)? {
                 name if name.is_empty() => bail!("builtin number {code} is not supported"),

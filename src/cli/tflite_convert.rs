@@ -1,0 +1,193 @@
+//! The flags of TensorFlow's `tflite_convert`, versions 1 and 2, turned into the arguments of `convert`.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use indexmap::IndexMap;
+
+use crate::diagnostic::{Diagnostic, Diagnostics, near_names, quoted_list};
+
+const NAME: &str = "tflite_convert";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Text,
+    /// It stands alone, or takes `true` or `false`.
+    Switch,
+}
+
+enum Meaning {
+    /// The model to convert.
+    Model,
+    /// This flag of `convert`, with the same value.
+    Flag(&'static str),
+    /// The arguments of `convert` that follow from the value and the other flags.
+    Computed(fn(&str, &Given) -> Result<Vec<String>, String>),
+    /// The values that ask for what tf2lite does anyway, and the remedy for any other.
+    Only(&'static [&'static str], &'static str),
+}
+
+const QUANTIZATION: &str = "the quantization flags of tflite_convert are not supported";
+const DRAWING: &str = "draw the result with `tf2lite dump FILE.tflite --format dot`";
+const KERAS: &str = "export a SavedModel and give it as --saved_model_dir: \
+    python -c \"import keras; keras.models.load_model('model.h5').export('saved_model')\"";
+
+const FLAGS: &[(&str, Form, Meaning)] = {
+    use {Form::*, Meaning::*};
+    &[
+        ("saved_model_dir", Text, Model),
+        ("graph_def_file", Text, Model),
+        ("keras_model_file", Text, Only(&[], KERAS)),
+        ("output_file", Text, Flag("output")),
+        ("saved_model_tag_set", Text, Flag("tags")),
+        ("saved_model_signature_key", Text, Computed(signatures)),
+        ("enable_v1_converter", Switch, Computed(version_1)),
+        ("input_arrays", Text, Flag("inputs")),
+        ("input_shapes", Text, Computed(shapes)),
+        ("output_arrays", Text, Flag("outputs")),
+        ("allow_custom_ops", Switch, Computed(custom_ops)),
+        ("target_ops", Text, Computed(target_ops)),
+        ("output_format", Text, Only(&["TFLITE"], DRAWING)),
+        ("experimental_new_converter", Switch, Only(&["true"], "leave it out; there is one converter")),
+        ("drop_control_dependency", Switch, Only(&["true"], "leave it out")),
+        ("custom_opdefs", Text, Only(&[], "leave it out, and give --allow_custom_ops")),
+        ("experimental_select_user_tf_ops", Text, Only(&[], "leave it out, and give SELECT_TF_OPS in --target_ops")),
+        ("dump_graphviz_dir", Text, Only(&[], DRAWING)),
+        ("dump_graphviz_video", Switch, Only(&["false"], DRAWING)),
+        ("conversion_summary_dir", Text, Only(&[], "use `tf2lite convert MODEL --report FILE.html`")),
+        ("inference_type", Text, Only(&["FLOAT"], QUANTIZATION)),
+        ("inference_input_type", Text, Only(&["FLOAT"], QUANTIZATION)),
+        ("mean_values", Text, Only(&[], QUANTIZATION)),
+        ("std_dev_values", Text, Only(&[], QUANTIZATION)),
+        ("default_ranges_min", Text, Only(&[], QUANTIZATION)),
+        ("default_ranges_max", Text, Only(&[], QUANTIZATION)),
+        ("post_training_quantize", Switch, Only(&["false"], QUANTIZATION)),
+        ("quantize_weights", Switch, Only(&["false"], QUANTIZATION)),
+        ("quantize_to_float16", Switch, Only(&["false"], QUANTIZATION)),
+        ("reorder_across_fake_quant", Switch, Only(&["false"], QUANTIZATION)),
+        ("change_concat_input_ranges", Text, Only(&["false"], QUANTIZATION)),
+        ("experimental_new_quantizer", Switch, Only(&[], QUANTIZATION)),
+    ]
+};
+
+/// Values by flag. A switch is `true` or `false`.
+type Given = IndexMap<&'static str, String>;
+
+fn signatures(keys: &str, _: &Given) -> Result<Vec<String>, String> {
+    Ok(keys.split(',').map(|key| format!("--signature={key}")).collect())
+}
+
+/// Version 1 converts one signature, where version 2 converts them all.
+fn version_1(on: &str, given: &Given) -> Result<Vec<String>, String> {
+    let is_default = on == "true" && !given.contains_key("saved_model_signature_key");
+    Ok(Vec::from_iter(is_default.then(|| "--signature=serving_default".into())))
+}
+
+fn shapes(shapes: &str, given: &Given) -> Result<Vec<String>, String> {
+    let names = given.get("input_arrays").ok_or("give --input_arrays too")?.split(',');
+    if names.clone().count() != shapes.split(':').count() {
+        return Err("give one shape for each of --input_arrays, with colons between them".into());
+    }
+    let stated = names.zip(shapes.split(':')).filter(|(_, shape)| !shape.is_empty());
+    Ok(stated.map(|(name, shape)| format!("--shape={name}={shape}")).collect())
+}
+
+fn custom_ops(on: &str, _: &Given) -> Result<Vec<String>, String> {
+    Ok(Vec::from_iter((on == "true").then(|| "--allow-custom-ops".into())))
+}
+
+fn target_ops(sets: &str, _: &Given) -> Result<Vec<String>, String> {
+    match Vec::from_iter(std::collections::BTreeSet::from_iter(sets.split(',')))[..] {
+        ["TFLITE_BUILTINS"] => Ok(Vec::new()),
+        ["SELECT_TF_OPS", "TFLITE_BUILTINS"] => Ok(vec!["--allow-select-tf-ops".into()]),
+        _ => Err("give TFLITE_BUILTINS or TFLITE_BUILTINS,SELECT_TF_OPS".into()),
+    }
+}
+
+/// The flags in a command line, if they are meant for `tflite_convert`. Its flags have underscores, and ours have none.
+pub fn flags_in(arguments: &[OsString]) -> Option<&[OsString]> {
+    let (program, rest) = arguments.split_first()?;
+    let first = rest.first().map(|first| first.to_string_lossy()).unwrap_or_default();
+    let is_theirs = first.starts_with("--") && first.split('=').next()?.contains('_');
+    if is_theirs || Path::new(program).file_stem()? == NAME { Some(rest) } else { (first == NAME).then(|| &rest[1..]) }
+}
+
+pub fn help() -> String {
+    let honoured = FLAGS.iter().filter(|(_, _, meaning)| !matches!(meaning, Meaning::Only(..)));
+    let line =
+        |(name, form, _): &(_, Form, _)| format!("  --{name}{}\n", if *form == Form::Text { "=..." } else { "" });
+    let flags: String = honoured.map(line).collect();
+    format!(
+        "tf2lite, with the flags of TensorFlow's tflite_convert\n\nFlags:\n{flags}\nExamples:\n  \
+         {NAME} --saved_model_dir=saved_model --output_file=model.tflite\n  \
+         {NAME} --graph_def_file=frozen.pb --input_arrays=image --input_shapes=1,224,224,3 \\\n      \
+         --output_arrays=scores --output_file=model.tflite\n\nSee `tf2lite --help` for all else.\n"
+    )
+}
+
+fn bad_flag(message: String) -> Diagnostic {
+    Diagnostic::new("bad-flag", message)
+}
+
+/// As in Python's argparse, a value follows `=` or a space, and the last of a repeated flag counts.
+fn parse(arguments: &[OsString]) -> Result<Given> {
+    let text =
+        |word: &OsString| word.to_str().map(str::to_owned).ok_or_else(|| bad_flag(format!("{word:?} is not UTF-8")));
+    let words = arguments.iter().map(text).collect::<Result<Vec<_>, _>>()?;
+    let (mut words, mut given) = (words.iter().map(String::as_str).peekable(), Given::new());
+    while let Some(word) = words.next() {
+        let (flag, value) = word.split_once('=').map_or((word, None), |(flag, value)| (flag, Some(value)));
+        let Some(&(name, form, _)) = FLAGS.iter().find(|(name, ..)| flag.strip_prefix("--") == Some(name)) else {
+            let near = near_names(flag.trim_start_matches('-'), FLAGS.iter().map(|row| row.0));
+            let help = near
+                .first()
+                .map_or("`tflite_convert --help` lists them".into(), |near| format!("did you mean `--{near}`?"));
+            bail!(bad_flag(format!("`{flag}` is not a flag of {NAME}")).help(help));
+        };
+        let value = match (form, value.or_else(|| words.next_if(|next| !next.starts_with("--")))) {
+            (Form::Text, None) => bail!(bad_flag(format!("{flag} needs a value")).help(format!("write {flag}=VALUE"))),
+            (Form::Text, Some(value)) => value.to_owned(),
+            (Form::Switch, value) => match value.unwrap_or("true").to_lowercase() {
+                value if value == "true" || value == "false" => value,
+                value => bail!(bad_flag(format!("{flag} cannot be `{value}`")).help("give true, false or nothing")),
+            },
+        };
+        given.insert(name, value);
+    }
+    // An empty value is a flag left out, but there is an empty set of tags.
+    given.retain(|&name, value| !value.is_empty() || name == "saved_model_tag_set");
+    Ok(given)
+}
+
+/// A whole command line for tf2lite.
+pub fn translate(arguments: &[OsString]) -> Result<Vec<OsString>> {
+    let given = parse(arguments)?;
+    let (mut words, mut models, mut refusals) = (vec!["tf2lite".to_owned(), "convert".into()], Vec::new(), Vec::new());
+    for (name, form, meaning) in FLAGS {
+        let Some(value) = given.get(name) else { continue };
+        let shown =
+            if *form == Form::Switch && value == "true" { format!("--{name}") } else { format!("--{name}={value}") };
+        let refusal = |help: &str| Diagnostic::new("unsupported-flag", format!("cannot honour {shown}")).help(help);
+        match meaning {
+            Meaning::Model => models.push(value.clone()),
+            Meaning::Flag(ours) => words.push(format!("--{ours}={value}")),
+            Meaning::Computed(compute) => match compute(value, &given) {
+                Ok(more) => words.extend(more),
+                Err(help) => refusals.push(refusal(&help)),
+            },
+            Meaning::Only(values, _) if values.iter().any(|known| known.eq_ignore_ascii_case(value)) => {}
+            Meaning::Only(_, help) => refusals.push(refusal(help)),
+        }
+    }
+    Diagnostics(refusals).into_result()?;
+    if models.len() != 1 || !given.contains_key("output_file") {
+        let error = bad_flag("give --output_file, and one of --saved_model_dir and --graph_def_file".into());
+        bail!(
+            error
+                .note(format!("the flags given are {}", quoted_list(given.keys())))
+                .help("see `tflite_convert --help`")
+        );
+    }
+    Ok(words.into_iter().chain(["--".into()]).chain(models).map(OsString::from).collect())
+}

@@ -1,0 +1,190 @@
+//! Lists a `.tflite` file, a line for each operator.
+
+use anyhow::Result;
+use bytes::Bytes;
+use indexmap::IndexSet;
+use rustc_hash::FxHashMap;
+
+use super::registers::Registers;
+use super::weights::{self, MOST_LISTED, Weight};
+use super::{Dump, Entry, word};
+use crate::diagnostic::join;
+use crate::import::tflite::{self, Placement};
+use crate::ir::{Facts, Field, Graph, Node, Op, Port, Signature, Subgraph, Type, Value};
+use crate::tensor::{DType, Tensor};
+
+impl Dump {
+    /// Lists the bytes of a `.tflite` file: the signatures with the `wanted` keys, or all if there are none.
+    pub fn of(file: &Bytes, wanted: &[String]) -> Result<Self> {
+        let (model, envelope) = tflite::read_part(file, wanted)?;
+        let mut listing = Listing::default();
+        let mut signatures: Vec<_> = model.signatures.iter().zip(&envelope.placements).collect();
+        signatures.sort_by_key(|(_, placement)| placement.subgraph);
+        signatures.into_iter().for_each(|(signature, placement)| listing.signature(signature, placement));
+        for (name, version) in &envelope.operators {
+            listing.line(0, format!("uses {} version={version}", word(name)));
+        }
+        for (name, contents) in &envelope.metadata {
+            let text = str::from_utf8(contents).ok().filter(|text| text.len() <= 32);
+            let summary = match text {
+                Some(text) => word(text.trim_end_matches('\0')),
+                None => weights::summary(&Tensor::vector(contents.to_vec())),
+            };
+            listing.line(0, format!("metadata {} {summary}", word(name)));
+        }
+        Ok(Self { entries: listing.entries })
+    }
+}
+
+/// Spelt out here, since dumps must not change when messages do.
+pub fn type_text(ty: &Type) -> String {
+    let size = |size: i64| if size < 0 { "?".into() } else { size.to_string() };
+    format!("{}[{}]", ty.dtype, join(ty.sizes().into_iter().map(size), ","))
+}
+
+/// The options that are not at their defaults, each as `name=value`. Subgraphs are left out.
+pub fn options(op: &Op) -> Vec<String> {
+    let settings = op.settings().into_iter().filter(|setting| !setting.is_default);
+    let texts = settings.filter_map(|setting| match setting.value.to_field() {
+        Field::Graph(_) => None,
+        Field::Text(text) => Some(format!("{}={}", setting.name, word(&text))),
+        _ => Some(format!("{}={}", setting.name, setting.value.text())),
+    });
+    texts.collect()
+}
+
+/// Each subgraph with the name of its option.
+pub fn subgraphs(op: &Op) -> impl Iterator<Item = (&'static str, Subgraph)> {
+    op.settings().into_iter().filter_map(|setting| match setting.value.to_field() {
+        Field::Graph(graph) => Some((setting.name, graph)),
+        _ => None,
+    })
+}
+
+/// A node's name without the numbers that TensorFlow and Keras append, which shift when a layer is added.
+fn uncounted(name: &str) -> String {
+    fn stem(mut part: &str) -> &str {
+        while let Some((rest, _)) = part.rsplit_once(['_', ':']).filter(|(_, end)| end.parse::<u32>().is_ok()) {
+            part = rest;
+        }
+        part
+    }
+    join(name.split('/').map(stem), "/")
+}
+
+#[derive(Default)]
+struct Listing {
+    entries: Vec<Entry>,
+    listed: IndexSet<Subgraph>,
+    /// By the place of the bytes, since many operators may read one weight.
+    summaries: FxHashMap<(usize, usize, DType), String>,
+}
+
+/// One graph that is being listed.
+struct Scope<'a> {
+    graph: &'a Graph,
+    registers: Registers,
+    depth: usize,
+}
+
+impl<'a> Scope<'a> {
+    fn new(graph: &'a Graph, depth: usize) -> Self {
+        Self { graph, registers: Registers::of(graph), depth }
+    }
+
+    fn quantizations(&self, values: &[Value]) -> impl Iterator<Item = Weight> {
+        values.iter().filter_map(|&value| Weight::of_quantization(self.registers.name(value)?, &self.graph[value]))
+    }
+
+    fn declare(&self, values: &[Value]) -> String {
+        let name = |value| self.registers.name(value).unwrap_or_default();
+        join(values.iter().map(|&value| format!("{}: {}", name(value), type_text(&self.graph[value]))), ", ")
+    }
+}
+
+impl Listing {
+    fn line(&mut self, depth: usize, text: String) -> &mut Entry {
+        let text = text.trim_end().replace('#', "\\u{23}");
+        self.entries.push_mut(Entry { depth, text, comment: String::new(), weights: Vec::new() })
+    }
+
+    fn signature(&mut self, signature: &Signature, placement: &Placement) {
+        let graph = &signature.graph;
+        self.line(0, format!("signature {}", word(&signature.key)));
+        let scope = Scope::new(graph, 1);
+        for &at in &placement.inputs {
+            let (port, declared) = (&signature.inputs[at], scope.declare(&graph.inputs[at..=at]));
+            self.port(format!("input {} {declared}", word(&port.name)), port, &graph[graph.inputs[at]]);
+        }
+        for &at in &placement.outputs {
+            let (port, facts) = (&signature.outputs[at], &graph[graph.outputs[at]]);
+            self.port(format!("output {} {}", word(&port.name), type_text(facts)), port, facts);
+        }
+        self.body(&scope, &placement.outputs.iter().map(|&at| graph.outputs[at]).collect::<Vec<_>>());
+    }
+
+    fn port(&mut self, start: String, port: &Port, facts: &Facts) {
+        let scale = facts.quantization.as_deref().map(weights::quantization).unwrap_or_default();
+        self.line(1, format!("{start} tensor={} {scale}", word(&port.tensor_name)));
+    }
+
+    fn body(&mut self, scope: &Scope, outputs: &[Value]) {
+        scope.graph.nodes().iter().for_each(|node| self.node(scope, node));
+        let (operands, weights) = self.operands(scope, outputs);
+        self.line(scope.depth, format!("return {operands}")).weights = weights;
+    }
+
+    fn node(&mut self, scope: &Scope, node: &Node) {
+        let (operands, mut weights) = self.operands(scope, &node.inputs);
+        weights.extend(scope.quantizations(&node.outputs));
+        let results = if node.outputs.is_empty() { "do".into() } else { scope.declare(&node.outputs) + " =" };
+        let text = format!("{results} {}({operands}) {}", node.op.name(), options(&node.op).join(" "));
+        let entry = self.line(scope.depth, text);
+        entry.weights = weights;
+        if !node.origin.is_empty() {
+            entry.comment = word(&uncounted(&node.origin));
+        }
+        for (role, graph) in subgraphs(&node.op) {
+            if let (number, false) = self.listed.insert_full(graph.clone()) {
+                self.line(scope.depth + 1, format!("subgraph {role} repeats={}", number + 1));
+                continue;
+            }
+            let inner = Scope::new(&graph, scope.depth + 2);
+            self.line(scope.depth + 1, format!("subgraph {role}"));
+            self.line(inner.depth, format!("takes {}", inner.declare(&graph.inputs))).weights =
+                inner.quantizations(&graph.inputs).collect();
+            self.body(&inner, &graph.outputs);
+        }
+    }
+
+    /// A few integers are sizes, axes or the like, and are written in place. Other constants are weights.
+    fn operands(&mut self, scope: &Scope, values: &[Value]) -> (String, Vec<Weight>) {
+        let mut weights = Vec::new();
+        let operand = |(at, &value): (usize, &Value)| {
+            let facts = &scope.graph[value];
+            match (scope.registers.name(value), facts.tensor().filter(|_| value != Value::ABSENT)) {
+                (Some(name), _) => name,
+                (_, None) => "none".into(),
+                (_, Some(tensor))
+                    if tensor.len() <= MOST_LISTED
+                        && facts.dtype.integer_range().is_some()
+                        && facts.quantization.is_none() =>
+                {
+                    type_text(facts) + &weights::listed(tensor)
+                }
+                (_, Some(tensor)) => {
+                    weights.push(self.weight(format!("weight {at}"), tensor));
+                    weights.extend(Weight::of_quantization(at, facts));
+                    type_text(facts)
+                }
+            }
+        };
+        (join(values.iter().enumerate().map(operand), ", "), weights)
+    }
+
+    fn weight(&mut self, label: String, tensor: &Tensor) -> Weight {
+        let place = (tensor.bytes().as_ptr().addr(), tensor.len(), tensor.dtype());
+        let summary = self.summaries.entry(place).or_insert_with(|| weights::summary(tensor));
+        Weight { text: format!("{label} {summary}"), contents: Some(tensor.clone()) }
+    }
+}
