@@ -2,76 +2,109 @@
 
 use anyhow::Result;
 
-use crate::ir::{Builder, Dim, Graph, Op, Value, Values, tfl};
+use crate::ir::{Builder, Dim, Graph, Name, Node, Op, Part, Subgraph, Value, Values, tfl};
 use crate::tensor::Tensor;
 
-/// WHILE fails on a tensor with no elements, so each size that varies from trip to trip is carried one too large.
-pub fn add_spare_rows(graph: Graph) -> Result<Graph> {
-    let has_some = |op: &Op| matches!(op, Op::While(op) if varying_axes(op).iter().any(|axes| !axes.is_empty()));
-    if !graph.nodes().iter().any(|node| has_some(&node.op)) {
+/// One more position along an axis of a tensor that a loop carries.
+#[derive(Clone, Copy, PartialEq)]
+enum Spare {
+    /// WHILE fails on a tensor that grows from or shrinks to nothing. The body takes this one off and puts it back.
+    First(usize),
+    /// A write to a list with no rows fails even if the loop never runs. The body does not notice this row.
+    LastRow,
+}
+
+impl Spare {
+    fn axis(self) -> usize {
+        if let Self::First(axis) = self { axis } else { 0 }
+    }
+
+    fn add(self, b: &mut Builder, x: Value) -> Result<Value> {
+        let (axis, rank) = (self.axis(), b[x].rank());
+        let size = |at: usize| if at == axis { b.ints([1]) } else { b.size_of(x, &[at]) };
+        let sizes: Vec<Value> = (0..rank).map(size).collect::<Result<_>>()?;
+        let (shape, zero) = (b.concat(&sizes, 0)?, b.constant(Tensor::zeros(b[x].dtype, &[])?));
+        let spare = b.emit(tfl::Fill {}, [shape, zero])?;
+        match self {
+            _ if b[x].shape[axis] == Dim::Known(0) => Ok(spare),
+            Self::First(_) => b.concat(&[spare, x], axis),
+            Self::LastRow => b.concat(&[x, spare], axis),
+        }
+    }
+
+    /// Python's runtime cannot read an empty output of SLICE, but can read one of GATHER.
+    fn remove(self, b: &mut Builder, x: Value) -> Result<Value> {
+        let (one, size) = (b.int(1)?, b.size_of(x, &[self.axis()]).and_then(|size| b.reshape(size, &[]))?);
+        let bounds = if self == Self::LastRow { [b.int(0)?, b.sub(size, one)?, one] } else { [one, size, one] };
+        let places = b.emit(tfl::Range {}, bounds)?;
+        b.emit(tfl::Gather { axis: self.axis() as i32, batch_dims: 0 }, [x, places])
+    }
+}
+
+/// For each tensor that a loop carries.
+fn spares(op: &Op) -> Option<(&tfl::While, Vec<Vec<Spare>>)> {
+    let Op::While(op @ tfl::While { condition, body }) = op else { return None };
+    let (tested, read) = (condition.use_counts(), body.use_counts());
+    let of_slot = |slot: usize| {
+        let (input, output) = (body.inputs[slot], body.outputs[slot]);
+        let open = (0..body[input].rank()).filter(|&axis| body[input].shape[axis].known().is_none());
+        let is_written = |node: &Node| matches!(node.op, Op::DynamicUpdateSlice(_)) && node.inputs[0] == input;
+        let is_only_written = body.producer(output).is_some_and(is_written)
+            && [read[input.index()], read[output.index()], tested[condition.inputs[slot].index()]] == [1, 1, 0];
+        let spare = |axis: usize| match body[input].shape[axis] == body[output].shape[axis] {
+            true => (axis == 0 && is_only_written).then_some(Spare::LastRow),
+            false => Some(Spare::First(axis)),
+        };
+        open.filter_map(spare).collect()
+    };
+    let spares: Vec<Vec<Spare>> = (0..body.inputs.len()).map(of_slot).collect();
+    spares.iter().any(|spares| !spares.is_empty()).then_some((op, spares))
+}
+
+fn change_each(
+    b: &mut Builder,
+    values: &[Value],
+    spares: &[Vec<Spare>],
+    change: fn(Spare, &mut Builder, Value) -> Result<Value>,
+) -> Result<Values> {
+    values.iter().zip(spares).map(|(&x, spares)| spares.iter().try_fold(x, |x, &spare| change(spare, b, x))).collect()
+}
+
+/// A loop's condition or body, for tensors that have their spares.
+fn taking_spares(graph: &Graph, part: Part, spares: &[Vec<Spare>], origin: &Name) -> Result<Subgraph> {
+    let mut b = Builder::default();
+    let input = |(&input, spares): (&Value, &Vec<Spare>)| {
+        let mut ty = graph[input].ty.clone();
+        spares.iter().for_each(|spare| ty.shape[spare.axis()] = &ty.shape[spare.axis()] + 1);
+        if spares.is_empty() { b.input_like(&graph[input]) } else { b.input(ty) }
+    };
+    let inputs: Vec<Value> = graph.inputs.iter().zip(spares).map(input).collect();
+    b.set_origin(origin.clone());
+    let arguments = change_each(&mut b, &inputs, spares, |spare, b, x| match spare {
+        Spare::First(axis) => b.narrow(x, axis, 1, -1),
+        Spare::LastRow => Ok(x),
+    })?;
+    let mut outputs = b.replay(graph, &arguments, &mut |b, node, inputs| b.emit_all(node.op.clone(), inputs))?;
+    if part == Part::LoopBody {
+        let put_back = |spare: Spare, b: &mut Builder, x| if spare == Spare::LastRow { Ok(x) } else { spare.add(b, x) };
+        outputs = change_each(&mut b, &outputs, spares, put_back)?.to_vec();
+    }
+    Ok(b.finish(outputs).into())
+}
+
+/// Keeps the tensors that loops carry from being empty.
+pub fn add_spares(graph: Graph) -> Result<Graph> {
+    if !graph.nodes().iter().any(|node| spares(&node.op).is_some()) {
         return Ok(graph);
     }
-    graph.rebuilt(&mut |b, node, inputs| match &node.op {
-        Op::While(op) if has_some(&node.op) => {
-            let axes = varying_axes(op);
-            let padded = |graph: &Graph, pads_outputs: bool| -> Result<_> {
-                let mut b = Builder::default();
-                let input = |(&input, axes): (&Value, &Vec<usize>)| {
-                    let mut ty = graph[input].ty.clone();
-                    axes.iter().for_each(|&axis| ty.shape[axis] = &ty.shape[axis] + 1);
-                    if axes.is_empty() { b.input_like(&graph[input]) } else { b.input(ty) }
-                };
-                let inputs: Vec<Value> = graph.inputs.iter().zip(&axes).map(input).collect();
-                b.set_origin(node.origin.clone());
-                let arguments = change_each(&mut b, &inputs, &axes, drop_spare)?;
-                let outputs =
-                    b.replay(graph, &arguments, &mut |b, node, inputs| b.emit_all(node.op.clone(), inputs))?;
-                let outputs =
-                    if pads_outputs { change_each(&mut b, &outputs, &axes, add_spare)?.to_vec() } else { outputs };
-                Ok(b.finish(outputs).into())
-            };
-            let op = tfl::While { condition: padded(&op.condition, false)?, body: padded(&op.body, true)? };
-            let results = change_each(b, inputs, &axes, add_spare).and_then(|starts| b.emit_all(op, starts))?;
-            change_each(b, &results, &axes, gather_past_spare)
-        }
-        op => b.emit_all(op.clone(), inputs),
+    graph.rebuilt(&mut |b, node, inputs| {
+        let Some((op, spares)) = spares(&node.op) else { return b.emit_all(node.op.clone(), inputs) };
+        let condition = taking_spares(&op.condition, Part::LoopCondition, &spares, &node.origin)?;
+        let body = taking_spares(&op.body, Part::LoopBody, &spares, &node.origin)?;
+        let starts = change_each(b, inputs, &spares, Spare::add)?;
+        let results = b.emit_all(tfl::While { condition, body }, starts)?;
+        change_each(b, &results, &spares, Spare::remove)
     })
-}
-
-/// For each tensor that the loop carries.
-fn varying_axes(op: &tfl::While) -> Vec<Vec<usize>> {
-    let axes = |(&input, &output): (&Value, &Value)| {
-        let (before, after) = (&op.body[input].shape, &op.body[output].shape);
-        (0..before.len()).filter(|&axis| before[axis].known().is_none() && before[axis] != after[axis]).collect()
-    };
-    op.body.inputs.iter().zip(&op.body.outputs).map(axes).collect()
-}
-
-type Change = fn(&mut Builder, Value, usize) -> Result<Value>;
-
-fn change_each(b: &mut Builder, values: &[Value], axes: &[Vec<usize>], change: Change) -> Result<Values> {
-    values.iter().zip(axes).map(|(&x, axes)| axes.iter().try_fold(x, |x, &axis| change(b, x, axis))).collect()
-}
-
-/// The spare row comes first.
-fn add_spare(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
-    let rank = b[x].rank();
-    let size = |at: usize| if at == axis { b.ints([1]) } else { b.size_of(x, &[at]) };
-    let sizes: Vec<Value> = (0..rank).map(size).collect::<Result<_>>()?;
-    let (shape, zero) = (b.concat(&sizes, 0)?, b.constant(Tensor::zeros(b[x].dtype, &[])?));
-    let spare = b.emit(tfl::Fill {}, [shape, zero])?;
-    if b[x].shape[axis] == Dim::Known(0) { Ok(spare) } else { b.concat(&[spare, x], axis) }
-}
-
-fn drop_spare(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
-    b.narrow(x, axis, 1, -1)
-}
-
-/// Python's runtime cannot read an empty output of SLICE, but can read one of GATHER.
-fn gather_past_spare(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
-    let (one, end) = (b.int(1)?, b.size_of(x, &[axis]).and_then(|size| b.reshape(size, &[]))?);
-    let places = b.emit(tfl::Range {}, [one, end, one])?;
-    b.emit(tfl::Gather { axis: axis as i32, batch_dims: 0 }, [x, places])
 }
 
 /// An LSTM leaves its last state in two tensors. Each gets a FILL of its own, which clears it on every call.

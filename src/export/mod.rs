@@ -24,7 +24,7 @@ pub fn prepare(mut model: Model) -> Result<Model> {
 }
 
 fn prepare_graph(graph: Graph, part: Part) -> Result<Graph> {
-    let mut graph = loops::add_spare_rows(graph)?;
+    let mut graph = loops::add_spares(graph)?;
     graph.change_subgraphs(|inner, part| prepare_graph(inner.clone(), part))?;
     if part == Part::Branch {
         graph = outputs::compute_late(graph)?;

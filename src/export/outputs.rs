@@ -15,8 +15,14 @@ pub fn separate(graph: &Graph, part: Part) -> Result<Graph> {
         Part::Branch => graph[graph.outputs[at]].constant.is_some(),
         _ => false,
     };
-    let is_shared =
-        |(at, &value): (usize, &Value)| !stays(at) && (graph.producer(value).is_none() || !seen.insert(value));
+    // Python's runtime cannot read an empty output of IF.
+    let may_be_unreadable = |value: Value| {
+        let is_chosen = graph.producer(value).is_some_and(|node| matches!(node.op, Op::If(_)));
+        part == Part::Signature && is_chosen && graph[value].fixed_shape().is_none()
+    };
+    let is_shared = |(at, &value): (usize, &Value)| {
+        !stays(at) && (graph.producer(value).is_none() || !seen.insert(value) || may_be_unreadable(value))
+    };
     let shared: Vec<bool> = graph.outputs.iter().enumerate().map(is_shared).collect();
     let mut b = Builder::resume(graph.clone());
     let mut outputs = graph.outputs.clone();

@@ -28,7 +28,7 @@ pub struct Signature {
     pub graph: Graph,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Graph {
     /// The types of the first nodes, which are placeholders. A branch or loop body takes them from its caller.
     pub inputs: Vec<Type>,

@@ -6,7 +6,10 @@ use crate::tensor::{DType, Tensor};
 
 /// Records in `outputs` what follows about their elements.
 pub fn track(op: &Op, inputs: &[&Facts], outputs: &mut [Facts]) {
-    let starts = matches!(op, Op::Shape(_)) || inputs.iter().any(|input| input.tracked.is_some());
+    // Some sizes of a shape may be constant while the rest come from data.
+    let joins_constant =
+        matches!(op, Op::Concatenation(_) | Op::Pack(_)) && inputs.iter().any(|x| x.constant.is_some());
+    let starts = matches!(op, Op::Shape(_)) || joins_constant || inputs.iter().any(|input| input.tracked.is_some());
     if !starts || outputs.is_empty() || outputs.iter().any(|output| output.tracked_len().is_none()) {
         return;
     }

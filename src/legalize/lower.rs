@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::faults::{Cause, Fault, Faults};
 use super::flow::{self, Item, Resources, Scope};
-use super::{Op, Structure, TfOp, find};
+use super::{Op, Structure, TfOp, find, gradients};
 use crate::diagnostic::{Diagnostic, Diagnostics, join};
 use crate::import::{Catalog, Edge, Graph, Node, Source, passes_on};
 use crate::ir::{self, Builder, Effect, Type, Value, Values};
@@ -100,6 +100,7 @@ impl<'a> Lowering<'a> {
         if self.lowered_nodes > MAX_LOWERED_NODES {
             bail!(Diagnostic::new("too-large", "the model's loops are nested too deeply").help("flatten some of them"));
         }
+        let graph = &*gradients::with_known_ranks(graph);
         let recovered = graph.has_dataflow().then(|| flow::recover(graph)).transpose()?;
         let (graph, order) = match &recovered {
             Some((graph, order)) => (graph, order.clone()),

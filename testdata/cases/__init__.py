@@ -85,16 +85,19 @@ class Function:
         self.body, self.becomes = body, becomes
         self.feeds = [dict(zip("abcdefgh", map(np.asarray, feed), strict=False)) for feed in (inputs, *again)]
 
-    def trace(self) -> Any:
+    def specs(self) -> list[Any]:
         def spec(name: str) -> Any:
             sizes = zip(*(feed[name].shape for feed in self.feeds), strict=True)
             shape = [size[0] if len(set(size)) == 1 else None for size in sizes]
             return tf.TensorSpec(shape, tf.constant(self.feeds[0][name]).dtype, name)
 
+        return [spec(name) for name in self.feeds[0]]
+
+    def trace(self) -> Any:
         def named(*inputs: Any) -> dict[str, Any]:
             return {f"y{at}": value for at, value in enumerate(tf.nest.flatten(self.body(*inputs)))}
 
-        return tf.function(named, autograph=False).get_concrete_function(*map(spec, self.feeds[0]))
+        return tf.function(named, autograph=False).get_concrete_function(*self.specs())
 
 
 def signatures(folder: Path, functions: Mapping[str, Function], keep: Any = None, stateful: bool = False) -> Case:

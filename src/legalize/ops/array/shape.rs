@@ -86,6 +86,24 @@ fn eval_broadcast_gradient_args(_: &(), [first, second]: &[Tensor; 2]) -> Result
     Ok([repeated(&shapes[0])?, repeated(&shapes[1])?])
 }
 
+fn lower_broadcast_gradient_args(_: &(), b: &mut Builder, shapes: [Value; 2]) -> Result<[Value; 2]> {
+    let ranks = [b.required_size(shapes[0], 0)?, b.required_size(shapes[1], 0)?];
+    let rank = ranks[0].max(ranks[1]);
+    let [first, second] = [0, 1].map(|at| b.pad_with(shapes[at], &[[rank - ranks[at], 0]], 1.0));
+    let padded = [first?, second?];
+    let differ = match ranks[0] == ranks[1] {
+        true => b.emit(tfl::NotEqual {}, padded).and_then(|axes| b.with_ints(tfl::ReduceAny::default(), axes, [0]))?,
+        false => b.constant(Tensor::scalar(true)),
+    };
+    let [first, second] = padded.map(|shape| {
+        let is_unit = b.with_number(tfl::Equal {}, shape, 1.0)?;
+        let axes =
+            b.emit(tfl::LogicalAnd {}, [is_unit, differ]).and_then(|repeated| b.emit(tfl::Where {}, [repeated]))?;
+        b.reshape(axes, &[-1]).and_then(|axes| b.cast(axes, b[shape].dtype))
+    });
+    Ok([first?, second?])
+}
+
 /// Where each shape starts, in a concatenation of tensors of those shapes.
 fn eval_concat_offset(_: &(), inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let (axis, shapes) = inputs.split_first().context("the op needs an axis")?;
@@ -160,7 +178,8 @@ pub fn ops() -> Vec<TfOp> {
             |[a, b]| int_vector(a.dtype(), kernels::broadcast_shapes(&a.to_shape()?, &b.to_shape()?)?),
             lower_broadcast_args,
         ),
-        TfOp::constant_only("BroadcastGradientArgs", no_attrs, eval_broadcast_gradient_args).outputs(&["r0", "r1"]),
+        TfOp::with("BroadcastGradientArgs", no_attrs, eval_broadcast_gradient_args, lower_broadcast_gradient_args)
+            .outputs(&["r0", "r1"]),
         TfOp::variadic("ConcatOffset", no_attrs, eval_concat_offset, lower_concat_offset),
         TfOp::plain(
             "Tile",

@@ -15,8 +15,8 @@ fn bare(name: &'static str, structure: Structure) -> TfOp {
 pub fn ops() -> Vec<TfOp> {
     let mut ops = Vec::new();
     let functional = [
-        (["If", "StatelessIf"], Structure::If, &["then_branch", "else_branch", "output_shapes"][..]),
-        (["Case", "StatelessCase"], Structure::Case, &["branches", "output_shapes"]),
+        (["If", "StatelessIf"], Structure::If, &["then_branch", "else_branch", "output_shapes", "Tin", "Tout"][..]),
+        (["Case", "StatelessCase"], Structure::Case, &["branches", "output_shapes", "Tin", "Tout"]),
         (["While", "StatelessWhile"], Structure::While, &["cond", "body", "output_shapes", "parallel_iterations"]),
     ];
     for (names, structure, ignored) in functional {
