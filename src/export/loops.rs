@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::ir::{Builder, Dim, Graph, Name, Node, Op, Part, Subgraph, Value, Values, tfl};
-use crate::tensor::Tensor;
+use crate::tensor::{DType, Tensor};
 
 /// One more position along an axis of a tensor that a loop carries.
 #[derive(Clone, Copy, PartialEq)]
@@ -55,7 +55,8 @@ fn spares(op: &Op) -> Option<(&tfl::While, Vec<Vec<Spare>>)> {
             true => (axis == 0 && is_only_written).then_some(Spare::LastRow),
             false => Some(Spare::First(axis)),
         };
-        open.filter_map(spare).collect()
+        // The runtime cannot join strings.
+        open.filter_map(spare).filter(|_| body[input].dtype != DType::Str).collect()
     };
     let spares: Vec<Vec<Spare>> = (0..body.inputs.len()).map(of_slot).collect();
     spares.iter().any(|spares| !spares.is_empty()).then_some((op, spares))

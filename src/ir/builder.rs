@@ -60,6 +60,10 @@ impl Builder {
         self.origin = origin;
     }
 
+    pub fn origin(&self) -> &Name {
+        &self.origin
+    }
+
     /// See [`Graph::offer_name`].
     pub fn offer_name(&mut self, value: Value, name: impl FnOnce() -> Name) {
         self.graph.offer_name(value, name);

@@ -184,7 +184,15 @@ def recurrent_layers(folder: Path) -> Case:
         models.append(randomized(api.Model(x, make(api.layers)(x))))
         return sized(models[-1], *(shapes or [[2, 3, 2]] * 2), becomes=becomes)
 
+    def block(x: Any, **how: Any) -> Any:
+        zeros, steps = tf.zeros([tf.shape(x)[1], 3]), tf.shape(x, tf.int64)[0]
+        given = {"seq_len_max": steps, "cs_prev": zeros, "h_prev": zeros, "w": kernel, "b": bias} | how
+        return tf.raw_ops.BlockLSTMV2(x=x, wci=bias[:3], wcf=bias[3:6], wco=bias[6:9], **given).h
+
+    kernel, bias = floats(5, 12), floats(12)
     functions = {
+        "block": sized(block, [4, 2, 2], [4, 2, 2], becomes=FUSED),
+        "block_open": sized(lambda x: block(x, use_peephole=True), [4, 2, 2], [2, 3, 2]),
         "sequence": layer(keras, lambda layers: layers.LSTM(3, return_sequences=True), becomes=FUSED),
         "last": layer(tf_keras, lambda layers: layers.LSTM(3), becomes=f"{FUSED} GATHER"),
         "open": layer(keras, lambda layers: layers.LSTM(3), [1, 4, 2], [3, 2, 2], [3, 2, 2]),

@@ -149,9 +149,6 @@ impl List {
 
     fn set(&self, b: &mut Builder, index: Value, element: Value, grows: bool) -> Result<Self> {
         let (row, index) = (b.expand_dims(element, 0)?, as_vector(b, index)?);
-        if self.dtype == DType::Str {
-            return self.scattered(b, index, row, grows);
-        }
         let end = b.with_number(tfl::Add::default(), index, 1.0)?;
         let list = if grows { self.lengthened(b, end)? } else { self.clone() }.suited_to(b, row)?;
         if let (Some(at), Some(length)) = (b[index].int(), b[list.value].shape[0].known()) {

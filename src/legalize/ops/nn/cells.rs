@@ -1,14 +1,11 @@
 //! The recurrent cells that TensorFlow 1 computes in one op.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::ir::{Builder, Term, Value, tfl};
 use crate::kernels::{self, Binary, Epilogue, Unary, binary, unary};
 use crate::legalize::{Attrs, TfOp};
 use crate::tensor::Tensor;
-
-/// The most time steps that are written out one by one.
-const MAX_STEPS: usize = 1024;
 
 /// `[x, state] * weights + bias`, cut into `N` gates.
 fn eval_gates<const N: usize>([x, state, weights, bias]: [&Tensor; 4]) -> Result<[Tensor; N]> {
@@ -132,29 +129,46 @@ impl Lstm {
         history.iter().map(|all| kernels::stack(all, 0)).collect()
     }
 
-    fn lower_sequence(&self, b: &mut Builder, [length, mut step @ ..]: [Value; 9]) -> Result<Vec<Value>> {
-        let (x, count) = (step[0], b.required_size(step[0], 0)?);
-        ensure!(count <= MAX_STEPS, "the sequence has {count} steps; the limit is {MAX_STEPS}");
-        let mut history: [Vec<Value>; 7] = Default::default();
-        for row in b.emit_all(tfl::Unpack { count: count as i32, axis: 0 }, [x])? {
-            step[0] = row;
-            let outputs = self.lower_step(b, step)?;
-            (step[1], step[2]) = (outputs[CELL], outputs[HIDDEN]);
-            history.iter_mut().zip(outputs).for_each(|(all, output)| all.push(output));
-        }
-        let times = b.positions_along(x, 0)?;
-        let late = b.formula([times, length], |[times, length]| {
-            times.cast_like(length).at_least(length).reshape(&[-1, 1, 1])
-        })?;
-        let stacked = |all: &Vec<Value>| {
-            let all = b.emit(tfl::Pack { count: count as i32, axis: 0 }, all)?;
-            if b[late].uniform() == Some(0.0) {
-                Ok(all)
-            } else {
-                b.formula([all, late], |[all, late]| all.unless(late, 0.0))
-            }
+    /// A loop that carries the time, the two states and a list for each output, and then the operands that it only reads.
+    fn lower_sequence(&self, b: &mut Builder, [length, step @ ..]: [Value; 9]) -> Result<Vec<Value>> {
+        const LISTS: std::ops::Range<usize> = 3..10;
+        let [x, cell, hidden, ..] = step;
+        let (steps, length) = (b.size_of(x, &[0])?, b.as_int32(length)?);
+        let limit = b.minimum(steps, length).and_then(|limit| b.reshape(limit, &[]))?;
+        let shape = b.shape_of(cell).and_then(|sizes| b.concat(&[steps, sizes], 0))?;
+        let list = b.number(cell, 0.0).and_then(|zero| b.emit(tfl::Fill {}, [shape, zero]))?;
+        let read = [&[limit, x], &step[3..]].concat();
+        let mut operands = [vec![b.int(0)?, cell, hidden], vec![list; LISTS.len()]].concat();
+        operands.extend(read.iter().filter(|&&value| b[value].constant.is_none()));
+
+        let mut body = Builder::default();
+        body.set_origin(b.origin().clone());
+        let mut carried: Vec<Value> =
+            operands[..LISTS.end].iter().map(|&start| body.input(b[start].ty.clone())).collect();
+        let mut capture = |&value: &Value| match &b[value].constant {
+            Some(constant) => body.constant(constant.clone()),
+            None => body.input_like(&b[value]),
         };
-        history.iter().map(stacked).collect()
+        let read: Vec<Value> = read.iter().map(&mut capture).collect();
+        let (time, mut condition) = (carried[0], body.clone());
+        let holds = condition.emit(tfl::Less {}, [time, read[0]])?;
+        let row = body.emit(tfl::Gather::default(), [read[1], time])?;
+        let outputs =
+            self.lower_step(&mut body, [row, carried[1], carried[2], read[2], read[3], read[4], read[5], read[6]])?;
+        let starts = [body.reshape(time, &[1])?, body.ints([0, 0])?];
+        let starts = body.concat(&starts, 0)?;
+        for (list, output) in carried[LISTS].iter_mut().zip(outputs) {
+            let row = body.expand_dims(output, 0)?;
+            *list = body.emit(tfl::DynamicUpdateSlice {}, [*list, row, starts])?;
+        }
+        carried[..3].copy_from_slice(&[
+            body.with_number(tfl::Add::default(), time, 1.0)?,
+            outputs[CELL],
+            outputs[HIDDEN],
+        ]);
+        carried.extend(&body.inputs[LISTS.end..]);
+        let op = tfl::While { condition: condition.finish(vec![holds]).into(), body: body.finish(carried).into() };
+        Ok(b.emit_all(op, operands)?[LISTS].to_vec())
     }
 }
 
