@@ -15,6 +15,9 @@ use crate::tensor::{MAX_ELEMENTS, MAX_RANK, Tensor};
 const FOLD_ALLOWANCE: usize = 1 << 14;
 const FOLD_GROWTH: usize = 4;
 
+/// Emits a node of an old graph on new operands, and gives its new outputs.
+type Emit<'a> = &'a mut dyn FnMut(&mut Builder, &Node, &[Value]) -> Result<Values>;
+
 /// Reads like the graph built so far: `builder[value]` gives a value's [`Facts`].
 #[derive(Clone, Default)]
 pub struct Builder {
@@ -170,12 +173,7 @@ impl Builder {
     }
 
     /// Emits `graph` on `arguments`, a node at a time through `emit`, and gives its outputs. Every pass is this.
-    pub fn replay(
-        &mut self,
-        graph: &Graph,
-        arguments: &[Value],
-        emit: &mut dyn FnMut(&mut Builder, &Node, &[Value]) -> Result<Values>,
-    ) -> Result<Vec<Value>> {
+    pub fn replay(&mut self, graph: &Graph, arguments: &[Value], emit: Emit) -> Result<Vec<Value>> {
         let mut renamed = vec![Value::ABSENT; graph.value_count()];
         let bind = |builder: &mut Builder, renamed: &mut [Value], old: &[Value], new: &[Value]| {
             for (&old, &new) in old.iter().zip(new) {
@@ -211,7 +209,7 @@ impl Builder {
 
 impl Graph {
     /// A graph with the same inputs, made by [`Builder::replay`].
-    pub fn rebuilt(&self, emit: &mut dyn FnMut(&mut Builder, &Node, &[Value]) -> Result<Values>) -> Result<Graph> {
+    pub fn rebuilt(&self, emit: Emit) -> Result<Graph> {
         let mut builder = Builder::default();
         let inputs: Vec<Value> = self.inputs.iter().map(|&input| builder.input_like(&self[input])).collect();
         let outputs = builder.replay(self, &inputs, emit)?;

@@ -24,9 +24,11 @@ fn follows_from_inputs(name: &str, attr: &Attr) -> bool {
     }
 }
 
+type Unread<'a> = Vec<&'a (Name, Attr)>;
+
 impl TfOp {
     /// Reads the attributes. Also gives those that were neither read nor waived.
-    pub fn bind<'a>(&self, given: &'a [(Name, Attr)]) -> Result<(Box<dyn Op>, Vec<&'a (Name, Attr)>)> {
+    pub fn bind<'a>(&self, given: &'a [(Name, Attr)]) -> Result<(Box<dyn Op>, Unread<'a>)> {
         let mut attrs = Attrs::new(given);
         let op = (self.read)(&mut attrs)?;
         let handled =

@@ -2,9 +2,10 @@
 
 import shutil
 
+import flatbuffers
 import numpy as np
 import pytest
-from stored import MODELS, Case, tf2lite
+from stored import MODELS, Case, tf2lite, unpack
 
 FLOAT = 'attr { key: "dtype" value { type: DT_FLOAT } } attr { key: "shape" value { shape {} } }'
 FRAME = 'attr { key: "frame_name" value { s: "loop" } }'
@@ -32,6 +33,17 @@ def test_both_sides_give_up_on_an_endless_loop(tmp_path):
     assert "a loop does not end" in said
     np.savez(data, x=np.float32(1))
     assert "endless-loop" in tf2lite("run", converted, "--data", data, "-o", tmp_path / "out.npz", status=2).stderr
+
+
+def test_a_file_whose_loop_runs_itself_is_refused(tmp_path):
+    model, converted = tmp_path / "model.pbtxt", tmp_path / "model.tflite"
+    model.write_text(ENDLESS)
+    tf2lite("convert", model, "-o", converted, "--verify", "none")
+    unpacked, builder = unpack(converted), flatbuffers.Builder()
+    unpacked.subgraphs[0].operators[0].builtinOptions.bodySubgraphIndex = 0
+    builder.Finish(unpacked.Pack(builder), b"TFL3")
+    converted.write_bytes(builder.Output())
+    assert "recursive" in tf2lite("verify", model, converted, status=2).stderr
 
 
 def test_an_output_inside_a_loop_is_refused(tmp_path):

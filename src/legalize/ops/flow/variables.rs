@@ -181,9 +181,7 @@ pub fn ops() -> Vec<TfOp> {
     for (names, optimizer) in optimizers {
         let read = move |attrs: &mut Attrs| Ok((optimizer, attrs.or("use_nesterov", false)?));
         let eval = |how: &_, inputs: &[Tensor]| optimize(how, &mut (), inputs);
-        writers.extend(
-            names.iter().map(|name| TfOp::variadic(name, read, eval, |how, b, inputs| optimize(how, b, inputs))),
-        );
+        writers.extend(names.iter().map(|name| TfOp::variadic(name, read, eval, optimize)));
     }
     let writers = writers.into_iter().map(|op| op.effect(Effect::Writes).ignoring(&["use_locking", "validate_shape"]));
     ["VarHandleOp", "VariableV2", "Variable", "AutoReloadVariable"].map(variable).into_iter().chain(writers).collect()
