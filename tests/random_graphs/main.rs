@@ -1,0 +1,79 @@
+//! Converts and verifies seeded random graphs. `GRAPHS=first..end` picks the seeds, and `KEEP=folder` leaves the
+//! models and their files there.
+
+mod draft;
+mod motifs;
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use draft::Draft;
+use rayon::prelude::*;
+use tf2lite::diagnostic::Diagnostics;
+use tf2lite::import::{self, Selection};
+use tf2lite::legalize::OpCatalog;
+use tf2lite::progress::Progress;
+use tf2lite::runtime::Device;
+use tf2lite::tensor::files::PendingFile;
+use tf2lite::verify::{self, Verdict};
+
+/// The text of a graph, and its outputs.
+fn random_graph(seed: u64) -> (String, Vec<String>) {
+    let mut d = Draft::new(seed);
+    d.open_share = d.pick(&[0.0, 0.0, 0.3, 0.7]);
+    let size = d.rng.usize(2..=4);
+    for _ in 0..d.rng.usize(1..=2) {
+        // Sizes are mostly alike, so that a wrong axis still fits.
+        let shape: Vec<usize> = (0..d.pick(&[4, 4, 4, 3, 2, 1])).map(|_| d.pick(&[size, size, size, 1, 3])).collect();
+        d.input(&shape);
+    }
+    let mut last = d.any_live();
+    for _ in 0..d.rng.usize(2..=14) {
+        let (motif, other) = (d.pick(motifs::MOTIFS), d.any_live());
+        let operand = d.mostly(last, &[other]);
+        last = motif(&mut d, operand).unwrap_or(last);
+    }
+    let mut outputs = vec![last, if d.rng.u8(..3) == 0 { d.any_live() } else { last }];
+    outputs.dedup();
+    (d.text, outputs.iter().map(|id| format!("n{id}")).collect())
+}
+
+/// Whether the graph was verified, and not merely converted.
+fn check(seed: u64, folder: &Path) -> Result<bool> {
+    let ((text, outputs), path) = (random_graph(seed), folder.join(format!("{seed}.pbtxt")));
+    std::fs::write(&path, format!("# --outputs {}\n{text}", outputs.join(",")))?;
+    let source = import::load(&path, &Selection { outputs, ..Selection::default() }, &OpCatalog)?;
+    let file = PendingFile::create(&path.with_extension("tflite"))?;
+    let options = verify::Options { devices: vec![Device::Cpu], ..verify::Options::default() };
+    let conversion = match tf2lite::convert(&source, &file, &options, &Progress::default())
+        .map_err(|error| Diagnostics::from_error("", error))
+    {
+        Ok(conversion) => conversion,
+        Err(errors) if errors.0.iter().all(|error| error.code == "open-dimension") => return Ok(false),
+        Err(errors) => bail!(errors),
+    };
+    file.keep()?;
+    match &conversion.checks[0].verdict {
+        Verdict::Differs { message, first } => bail!("{message}; first at {first:?}"),
+        verdict => Ok(matches!(verdict, Verdict::Verified { .. })),
+    }
+}
+
+#[test]
+fn random_graphs_convert_and_verify() {
+    let range = std::env::var("GRAPHS").unwrap_or("0..400".into());
+    let (first, end) =
+        range.split_once("..").map(|(first, end)| (first.parse::<u64>().unwrap(), end.parse().unwrap())).unwrap();
+    let outcome = |seed: u64| {
+        let scratch = tempfile::tempdir().unwrap();
+        let folder = std::env::var_os("KEEP").map_or(scratch.path().to_owned(), Into::into);
+        check(seed, &folder).map_err(|error| format!("seed {seed}: {error}"))
+    };
+    let outcomes: Vec<Result<bool, String>> = (first..end).into_par_iter().map(outcome).collect();
+    let verified = outcomes.iter().filter(|outcome| **outcome == Ok(true)).count();
+    let failures: Vec<String> = outcomes.into_iter().filter_map(Result::err).collect();
+    println!("{verified} of {} were verified", end - first);
+    assert!(failures.is_empty(), "{} failed:\n{}", failures.len(), failures.join("\n"));
+    // The rest ignore their inputs, or take only the open sizes that they were drawn with.
+    assert!(verified as f64 > 0.7 * (end - first) as f64, "only {verified} were verified");
+}
