@@ -24,14 +24,17 @@ use crate::tensor::files::PendingFile;
 pub struct Conversion {
     pub model: ir::Model,
     pub size: u64,
+    /// The float types whose arithmetic is done in float32.
+    pub widened: Vec<tensor::DType>,
     pub checks: Vec<verify::Check>,
 }
 
-/// From TensorFlow's graphs to ones that the runtimes take.
-pub fn translate(source: &Source, progress: &Progress) -> Result<ir::Model> {
+/// From TensorFlow's graphs to ones that the runtimes take. Also gives the float types that had to widen.
+pub fn translate(source: &Source, progress: &Progress) -> Result<(ir::Model, Vec<tensor::DType>)> {
     let model = progress.stage("lowering", || legalize::lower_model(source))?;
     let model = progress.stage("optimizing", || optimize::optimize(model))?;
-    progress.stage("fitting", || export::prepare(model))
+    let widened = export::fit::widened_dtypes(&model.graphs());
+    Ok((progress.stage("fitting", || export::prepare(model))?, widened))
 }
 
 /// The whole pipeline after import. What is verified is read back from `file`.
@@ -41,12 +44,12 @@ pub fn convert(
     checking: &verify::Options,
     progress: &Progress,
 ) -> Result<Conversion> {
-    let model = translate(source, progress)?;
+    let (model, widened) = translate(source, progress)?;
     let size = progress.stage("writing", || file.write(|out| export::write(&model, out)))?;
     if checking.devices.is_empty() {
-        return Ok(Conversion { model, size, checks: Vec::new() });
+        return Ok(Conversion { model, size, widened, checks: Vec::new() });
     }
     let checks =
         progress.stage("verifying", || verify::verify(source, &import::tflite::read(&file.contents()?)?, checking))?;
-    Ok(Conversion { model, size, checks })
+    Ok(Conversion { model, size, widened, checks })
 }

@@ -97,7 +97,11 @@ fn attr(kind: &str, example: &Value) -> Attr {
 #[test]
 fn every_declared_attribute_is_read_or_waived() {
     let (definitions, mut faults) = (definitions(), Vec::new());
-    for row in rows() {
+    // The importer resolves these, and gives them their contents in place of their attributes.
+    let is_resource = |name: &str| {
+        ["VarHandleOp", "Variable", "VariableV2", "AutoReloadVariable", "HashTable", "HashTableV2"].contains(&name)
+    };
+    for row in rows().filter(|row| !is_resource(row.name)) {
         let declared = definitions[row.name]["attrs"].as_object().unwrap();
         let given: Vec<(Name, Attr)> = declared
             .iter()

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 
 use super::report;
 use crate::diagnostic::{Diagnostic, Diagnostics};
-use crate::import::{self, Selection, Source};
+use crate::import::{self, Fallbacks, Selection, Source};
 use crate::legalize::OpCatalog;
 use crate::runtime::{Device, Precision};
 use crate::tensor::{files, npz};
@@ -37,6 +37,12 @@ pub struct ModelArgs {
     /// The checkpoint that holds a GraphDef's variables
     #[arg(long, value_name = "PREFIX")]
     pub checkpoint: Option<PathBuf>,
+    /// Write an op that has no builtin form as a custom operator, whose kernel the app supplies
+    #[arg(long)]
+    pub allow_custom_ops: bool,
+    /// Write an op that has no builtin form as a Flex operator, which needs TensorFlow's kernels in the app
+    #[arg(long)]
+    pub allow_select_tf_ops: bool,
 }
 
 fn parse_shape(text: &str) -> Result<(String, Vec<i64>), String> {
@@ -56,7 +62,7 @@ impl ModelArgs {
 
     /// Whether MODEL is a `.tflite` file, to which most of these flags do not apply.
     pub fn is_converted(&self) -> Result<bool> {
-        let Self { model, signature: _, tags, inputs, outputs, shape, checkpoint } = self;
+        let Self { model, tags, inputs, outputs, shape, checkpoint, .. } = self;
         let is_converted = model.is_file() && import::tflite::is_tflite(&files::map(model)?);
         if is_converted && (tags.is_some() || checkpoint.is_some() || inputs.len() + outputs.len() + shape.len() > 0) {
             let message = "--tags, --inputs, --outputs, --shape and --checkpoint do not apply to a .tflite file";
@@ -73,6 +79,7 @@ impl ModelArgs {
             outputs: self.outputs.clone(),
             shapes: self.shape.clone(),
             checkpoint: self.checkpoint.clone(),
+            fallbacks: Fallbacks { custom: self.allow_custom_ops, flex: self.allow_select_tf_ops },
             skips_checksums: false,
         }
     }

@@ -12,8 +12,6 @@ use crate::diagnostic::{Diagnostic, Diagnostics, Printable, counted, join};
 use crate::ir::{Graph, Model, Port, Value};
 use crate::verify::{Check, Verdict};
 
-const GIVE_DATA: &str = "give real inputs with --data FILE.npz";
-
 pub fn lines(lines: impl IntoIterator<Item = String>) -> String {
     lines.into_iter().map(|line| format!("{}\n", Printable(&line))).collect()
 }
@@ -39,9 +37,9 @@ pub fn judge(checks: &[Check], file: &Path, required: bool) -> Result<Status> {
                     error.help("do not use this conversion; if tf2lite made it from this model, please report that"),
                 );
             }
-            Verdict::NotVerified { reason } if required => {
+            Verdict::NotVerified { reason, remedy } if required => {
                 let error =
-                    Diagnostic::new("not-verified", format!("not verified: {reason}")).in_file(file).help(GIVE_DATA);
+                    Diagnostic::new("not-verified", format!("not verified: {reason}")).in_file(file).help(remedy);
                 missing.push(Diagnostic { notes: place.into_iter().collect(), ..error });
             }
             _ => {}
@@ -55,14 +53,10 @@ pub fn judge(checks: &[Check], file: &Path, required: bool) -> Result<Status> {
 }
 
 fn verdict(check: &Check) -> Option<String> {
-    let Check { signature, device, .. } = check;
+    let place = check.place();
     match &check.verdict {
-        Verdict::Verified { largest_error } => {
-            Some(format!("verified {signature} on {device}: largest error {largest_error:.1e}"))
-        }
-        Verdict::NotVerified { reason } => {
-            Some(format!("not verified: {signature} on {device}: {reason}; {GIVE_DATA}"))
-        }
+        Verdict::Verified { largest_error } => Some(format!("verified {place}: largest error {largest_error:.1e}")),
+        Verdict::NotVerified { reason, remedy } => Some(format!("not verified: {place}: {reason}; {remedy}")),
         Verdict::Differs { .. } => None,
     }
 }
@@ -106,6 +100,12 @@ pub fn conversion(conversion: &Conversion, output: &Path) -> String {
         text.push(format!("signature {}", signature.key));
         text.extend(signature.inputs.iter().zip(&graph.inputs).map(|end| describe("input ", end)));
         text.extend(signature.outputs.iter().zip(&graph.outputs).map(|end| describe("output", end)));
+    }
+    if !conversion.widened.is_empty() {
+        text.push(format!(
+            "{} arithmetic is done in float32, since the runtime lacks it",
+            join(&conversion.widened, " and ")
+        ));
     }
     if conversion.checks.is_empty() {
         text.push("not verified: --verify none".into());

@@ -26,8 +26,8 @@ enum Slot {
 struct Writer<'a> {
     builder: FlatBufferBuilder<'a>,
     buffers: Buffers,
-    /// Each opcode with its version.
-    codes: IndexSet<(i32, i32), FxBuildHasher>,
+    /// Each opcode with its version, and with its name if it is the custom one.
+    codes: IndexSet<(i32, i32, Option<String>), FxBuildHasher>,
     /// The first runtime release that has all the operators so far.
     release: [u8; 2],
     /// The number of the first subgraph that is not a signature's.
@@ -177,10 +177,13 @@ impl Writer<'_> {
         let (code, version) = spec.code.zip(node.op.version(&usage)).expect("internal operators were refused");
         self.release = self.release.max(version.release);
         let has_options = spec.options_tag != 0;
+        let custom = if let Op::Custom(custom) = &node.op { Some(custom) } else { None };
+        let name = custom.map(|custom| custom.name.clone());
         let fields = [
-            Some((operator::CODE_INDEX, Slot::Word(self.codes.insert_full((code, version.number)).0 as u32))),
+            Some((operator::CODE_INDEX, Slot::Word(self.codes.insert_full((code, version.number, name)).0 as u32))),
             Some((operator::INPUTS, self.vector(&tensors.numbers(&node.inputs)))),
             Some((operator::OUTPUTS, self.vector(&tensors.numbers(&node.outputs)))),
+            custom.map(|custom| (operator::CUSTOM_OPTIONS, self.vector(&custom.options))),
             has_options.then(|| (operator::OPTIONS, Slot::To(self.options(node, &usage)))),
             has_options.then_some((operator::OPTIONS_TAG, Slot::Byte(spec.options_tag))),
             usage
@@ -222,12 +225,13 @@ impl Writer<'_> {
 
     fn operator_codes(&mut self) -> Vec<Offset> {
         let codes = self.codes.clone();
-        let describe = |(code, version): (i32, i32)| {
-            self.table([
+        let describe = |(code, version, name): (i32, i32, Option<String>)| {
+            let name = name.map(|name| (operator_code::CUSTOM_CODE, self.text(&name)));
+            self.table(name.into_iter().chain([
                 (operator_code::OPCODE, Slot::Word(code as u32)),
                 (operator_code::VERSION, Slot::Word(version as u32)),
                 (operator_code::SMALL_OPCODE, Slot::Byte(code.min(schema::MOST_SMALL_OPCODE) as u8)),
-            ])
+            ]))
         };
         codes.into_iter().map(describe).collect()
     }

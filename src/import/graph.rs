@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
+use super::Foreign;
 use crate::ir::{Name, Port, Type};
 use crate::tensor::{DType, Tensor};
 
@@ -17,6 +18,14 @@ pub struct Source {
     pub files: Vec<PathBuf>,
     /// For each op that the model describes, its attributes and their defaults.
     pub declared: FxHashMap<Name, Vec<(Name, Option<Attr>)>>,
+    pub fallbacks: Fallbacks,
+}
+
+/// What may stand for a node that has no builtin form.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fallbacks {
+    pub custom: bool,
+    pub flex: bool,
 }
 
 /// An entry point. The ports are in the order of the graph's inputs and outputs.
@@ -59,6 +68,8 @@ pub struct Node {
     pub controls: Vec<Edge>,
     /// Whether it may change state, and so must run even if nothing reads its outputs.
     pub writes: bool,
+    /// Given only where some fallback is allowed.
+    pub foreign: Option<Arc<Foreign>>,
 }
 
 /// The ops of TensorFlow 1's control flow.
@@ -148,11 +159,21 @@ pub struct Selection {
     pub checkpoint: Option<PathBuf>,
     /// Leaves weights unread until they are used, for a caller that keeps no result.
     pub skips_checksums: bool,
+    pub fallbacks: Fallbacks,
 }
 
 impl Node {
     pub fn new(name: Name, op: &str, inputs: Vec<Edge>) -> Self {
-        Self { name, op: op.into(), inputs, attrs: Vec::new(), bodies: Vec::new(), controls: Vec::new(), writes: false }
+        Self {
+            name,
+            op: op.into(),
+            inputs,
+            attrs: Vec::new(),
+            bodies: Vec::new(),
+            controls: Vec::new(),
+            writes: false,
+            foreign: None,
+        }
     }
 
     pub fn dataflow(&self) -> Option<Dataflow> {

@@ -5,6 +5,7 @@ mod checkpoint;
 mod cut;
 mod effects;
 mod flatten;
+mod foreign;
 mod graph;
 mod inputs;
 mod model;
@@ -29,7 +30,8 @@ use anyhow::Result;
 use attr::AttrReader;
 use cut::Cut;
 use flatten::Step;
-pub use graph::{Attr, Catalog, Dataflow, Edge, Graph, Node, Selection, Signature, Source, passes_on};
+pub use foreign::Foreign;
+pub use graph::{Attr, Catalog, Dataflow, Edge, Fallbacks, Graph, Node, Selection, Signature, Source, passes_on};
 use model::Model;
 pub use open::refuse_lfs_pointer;
 pub use outline::{Outline, OutlinedPort, OutlinedSignature, outline};
@@ -68,7 +70,7 @@ fn read(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Sou
             graph: importer.graph(request, cut)?,
         })
     }))?;
-    Ok(Source { signatures, files: storage.files_read(), declared: model.declared() })
+    Ok(Source { signatures, files: storage.files_read(), declared: model.declared(), fallbacks: selection.fallbacks })
 }
 
 /// All the results, or all their errors.
@@ -107,7 +109,8 @@ impl<'m> Importer<'m> {
         variables.retain(|step| effects::is_variable(step.node) && step.op == step.node.op);
         // Together they load in parallel.
         self.variables.values(&variables)?;
-        let graph = nodes::graph_of(&cut.body, &mut AttrReader::default(), &mut |step| self.resource(step))?;
+        let ops = (self.selection.fallbacks != Fallbacks::default()).then_some(&self.model.ops);
+        let graph = nodes::graph_of(&cut.body, &mut AttrReader::default(), ops, &mut |step| self.resource(step))?;
         Ok(Graph { inputs, ..graph })
     }
 

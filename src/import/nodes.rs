@@ -3,18 +3,26 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use rustc_hash::FxHashMap;
 
 use super::attr::AttrReader;
 use super::effects::{is_table, is_variable};
 use super::flatten::{Body, Step};
-use super::{Attr, Graph, Node, replicas};
+use super::proto::OpDef;
+use super::{Attr, Graph, Node, foreign, replicas};
 use crate::diagnostic::Diagnostic;
 use crate::ir::Name;
 
 /// Gives the op and attributes for a variable or a table.
 pub type Resolver<'a, 'm> = &'a mut dyn FnMut(&Step<'m>) -> Result<(&'m str, Vec<(Name, Attr)>)>;
 
-pub fn graph_of<'m>(body: &Body<'m>, reader: &mut AttrReader, resolve: Resolver<'_, 'm>) -> Result<Graph> {
+/// With the model's `ops`, nodes also get what custom and Flex operators need.
+pub fn graph_of<'m>(
+    body: &Body<'m>,
+    reader: &mut AttrReader,
+    ops: Option<&FxHashMap<String, OpDef>>,
+    resolve: Resolver<'_, 'm>,
+) -> Result<Graph> {
     let mut nodes = Vec::with_capacity(body.steps.len());
     for step in &body.steps {
         let described = match step.op {
@@ -24,9 +32,12 @@ pub fn graph_of<'m>(body: &Body<'m>, reader: &mut AttrReader, resolve: Resolver<
         };
         let (op, attrs) =
             described.map_err(|error| Diagnostic::from_error("bad-attribute", error).at_node(&step.name))?;
-        let bodies = step.bodies.iter().map(|body| graph_of(body, reader, resolve).map(Arc::new));
+        let foreign =
+            ops.filter(|_| op != "Const").and_then(|ops| foreign::describe(step, ops.get(op)).ok().map(Arc::new));
+        let bodies = step.bodies.iter().map(|body| graph_of(body, reader, ops, resolve).map(Arc::new));
         nodes.push(Node {
             attrs,
+            foreign,
             bodies: bodies.collect::<Result<_>>()?,
             controls: step.controls.clone(),
             writes: step.writes,

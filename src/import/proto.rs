@@ -283,6 +283,8 @@ messages! {
     }
     ArgDef {
         1 name: String = (string),
+        3 r#type: i32 as DataType = (int32),
+        4 type_attr: String = (string),
         5 number_attr: String = (string),
         6 type_list_attr: String = (string),
     }

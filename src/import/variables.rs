@@ -191,7 +191,7 @@ impl<'m> Variables<'m> {
         let steps: Vec<Step> = steps.iter().map(reading).collect();
         let needs = prune::needs(&steps, &[], &[tensor]);
         let body: Body = prune::keep(steps, &needs, &[], &[tensor])?;
-        let graph = nodes::graph_of(&body, &mut AttrReader::default(), &mut |step| {
+        let graph = nodes::graph_of(&body, &mut AttrReader::default(), None, &mut |step| {
             Ok(("Const", vec![("value".into(), Attr::Tensor(self.values(&[step])?.remove(0)))]))
         })?;
         self.catalog

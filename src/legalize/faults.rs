@@ -64,7 +64,10 @@ fn describe(group: &[&Fault]) -> Diagnostic {
     let (first, others) = (&group[0], &group[1..]);
     let unsupported = || {
         let message = format!("TFLite has no builtin for `{}` ({})", first.op, counted(group.len(), "node"));
-        Diagnostic::new("unsupported-op", message)
+        Diagnostic::new("unsupported-op", message).note(match super::foreign::is_in_flex(&first.op) {
+            true => "--allow-select-tf-ops keeps it as a Flex operator, which needs TensorFlow's kernels in the app",
+            false => "--allow-custom-ops keeps it as a custom operator, whose kernel the app must supply",
+        })
     };
     let mut diagnostic = first.error.clone().unwrap_or_else(unsupported).at_node(&first.node);
     diagnostic.excerpt = diagnostic.excerpt.or(first.excerpt.clone());

@@ -6,9 +6,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::faults::{Cause, Fault, Faults};
 use super::flow::{self, Item, Resources, Scope};
-use super::{Op, Structure, TfOp, find, gradients};
+use super::{Op, Structure, TfOp, find, foreign, gradients};
 use crate::diagnostic::{Diagnostic, Diagnostics, join};
-use crate::import::{Catalog, Edge, Graph, Node, Source, passes_on};
+use crate::import::{Catalog, Edge, Fallbacks, Graph, Node, Source, passes_on};
 use crate::ir::{self, Builder, Effect, Type, Value, Values};
 use crate::kernels;
 use crate::tensor::Tensor;
@@ -119,9 +119,9 @@ impl<'a> Lowering<'a> {
             let inputs: Result<Vec<Item>> = node.inputs.iter().map(|edge| item(&outcomes, edge)).collect();
             outcomes[at] = match (arguments.get(at), inputs) {
                 (Some(argument), _) => Ok(smallvec![argument.clone()]),
-                (None, Ok(inputs)) => {
-                    self.node(scope, node, &inputs).map_err(|error| self.blame(scope, graph, node, &inputs, error))
-                }
+                (None, Ok(inputs)) => self
+                    .node_or_fallback(scope, node, &inputs)
+                    .map_err(|error| self.blame(scope, graph, node, &inputs, error)),
                 (None, Err(error)) => Err(self.blame(scope, graph, node, &[], Failure::Error(error))),
             };
             for (output, item) in outcomes[at].iter().flatten().enumerate() {
@@ -132,6 +132,21 @@ impl<'a> Lowering<'a> {
             scope.failed_writes.extend(outcomes[at].as_ref().err().filter(|_| node.writes));
         }
         graph.outputs.iter().map(|edge| item(&outcomes, edge)).collect()
+    }
+
+    fn node_or_fallback(&mut self, scope: &mut Scope, node: &Node, inputs: &[Item]) -> Result<Items, Failure> {
+        self.node(scope, node, inputs).or_else(|failure| {
+            // A custom operator is for an op that we lack. Flex also takes the forms of an op that we refuse.
+            let Fallbacks { custom, flex } = self.source.fallbacks;
+            let allowed = Fallbacks { custom: custom && matches!(failure, Failure::Unsupported), flex };
+            if node.foreign.is_none() || inputs.iter().any(|input| input.poison().is_some()) {
+                return Err(failure);
+            }
+            let values: Result<Values> = inputs.iter().map(|input| self.resources.value(scope, input)).collect();
+            scope.builder.set_origin(node.name.clone());
+            let outputs = values.ok().and_then(|values| foreign::emit(&mut scope.builder, node, &values, allowed));
+            Ok(outputs.ok_or(failure)?.map_err(Failure::Error)?.into_iter().map(Item::Tensor).collect())
+        })
     }
 
     fn node(&mut self, scope: &mut Scope, node: &Node, inputs: &[Item]) -> Result<Items, Failure> {

@@ -3,6 +3,7 @@
 mod attrs;
 mod faults;
 mod flow;
+mod foreign;
 mod gradients;
 mod lower;
 mod op;

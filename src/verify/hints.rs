@@ -6,6 +6,8 @@ use crate::ir::{Class, Dim, Graph, Node, Op};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hint {
     Any,
+    /// From 0 to 255: the graph scales or shifts them down itself.
+    Pixels,
     /// Zeros and ones, mostly ones.
     Mask,
     /// Sizes, counts, steps, divisors, and what a root or logarithm is taken of.
@@ -42,6 +44,7 @@ fn asked(graph: &Graph, node: &Node, operand: usize, of_outputs: Hint) -> Hint {
         (Op::Split(_), 0) | (Op::SplitV(_), 2) | (Op::Slice(_) | Op::StridedSlice(_), 1) => below(&[]),
         (_, 1) if spec.class == Class::Reduces => Hint::Counting,
         (Op::Log(_) | Op::Sqrt(_) | Op::Rsqrt(_) | Op::Pow(_), 0) => Hint::Positive,
+        (Op::Mul(_) | Op::Div(_) | Op::Add(_), 0) if first.rank() == 4 && shrinks_pixels(graph, node) => Hint::Pixels,
         (Op::Div(_) | Op::FloorDiv(_) | Op::FloorMod(_) | Op::Pow(_), 1) => Hint::Positive,
         (Op::Cast(op), 0) if op.to.is_float() && first.dtype.is_integer() && is_mask_arithmetic(graph, node) => {
             Hint::Mask
@@ -53,6 +56,18 @@ fn asked(graph: &Graph, node: &Node, operand: usize, of_outputs: Hint) -> Hint {
         (Op::Add(_) | Op::Mul(_) | Op::Sum(_) | Op::Mean(_), _) if of_outputs == Hint::Positive => of_outputs,
         _ => Hint::Any,
     }
+}
+
+fn shrinks_pixels(graph: &Graph, node: &Node) -> bool {
+    let constant = graph[node.inputs[1]].constant.as_ref().filter(|constant| (1..=4).contains(&constant.len()));
+    let usual = match node.op {
+        Op::Mul(_) => 1.0 / 256.0..=1.0 / 50.0,
+        Op::Div(_) => 50.0..=256.0,
+        _ => -256.0..=-50.0,
+    };
+    constant
+        .and_then(|constant| constant.tensor().to_floats().ok())
+        .is_some_and(|values| values.iter().all(|value| usual.contains(value)))
 }
 
 /// Attention masks are wide integers that become floats; pixels are narrow ones.

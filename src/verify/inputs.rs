@@ -79,7 +79,11 @@ impl InputMaker {
 
 fn fill(dtype: DType, shape: &[usize], hint: Hint, style: Style, words: &[StringId], rng: &mut Rng) -> Result<Tensor> {
     let positions = 0..element_count(shape)? as i64;
-    let (low, high) = if hint == Hint::Positive { (style.floats.0.max(0.05), style.floats.1) } else { style.floats };
+    let (low, high) = match hint {
+        Hint::Pixels => (0.0, 255.0),
+        Hint::Positive => (style.floats.0.max(0.05), style.floats.1),
+        _ => style.floats,
+    };
     let float = |rng: &mut Rng| low + (high - low) * rng.f64();
     let int = |at: i64, rng: &mut Rng| match hint {
         Hint::Any if dtype == DType::U8 && style.follows_hints => rng.i64(0..=255),
@@ -87,6 +91,7 @@ fn fill(dtype: DType, shape: &[usize], hint: Hint, style: Style, words: &[String
             rng.i64(style.ints.0.max(0)..=style.ints.1)
         }
         Hint::Any => rng.i64(style.ints.0..=style.ints.1),
+        Hint::Pixels => rng.i64(0..=255),
         Hint::Mask => (at == 0 || rng.f32() < 0.8).into(),
         Hint::Positive => rng.i64(1..=style.ints.1.clamp(1, 4)),
         Hint::Below(limit) => rng.i64(0..limit.0),

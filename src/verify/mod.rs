@@ -1,6 +1,7 @@
 //! Holds a `.tflite` file against the TensorFlow model that it claims to be, by running both.
 
 mod compare;
+mod custom;
 mod evaluate;
 mod hints;
 mod inputs;
@@ -50,7 +51,7 @@ pub struct Check {
 #[derive(Clone, Debug)]
 pub enum Verdict {
     Verified { largest_error: f64 },
-    NotVerified { reason: String },
+    NotVerified { reason: String, remedy: &'static str },
     Differs { message: String, first: Option<Layer> },
 }
 
@@ -60,6 +61,14 @@ pub fn verify(source: &Source, model: &Model, options: &Options) -> Result<Vec<C
         Ok(pairs) => pairs,
         Err(message) => return Ok(vec![differs(message)]),
     };
+    let remainders: Vec<_> = pairs.iter().map(custom::set_aside).collect();
+    let runnable = pairs.into_iter().zip(&remainders).filter_map(|(pair, remainder)| match remainder {
+        Some(rest) => {
+            (!rest.graph.outputs.is_empty()).then(|| Pair { source: &rest.source, graph: rest.graph.clone() })
+        }
+        None => Some(pair),
+    });
+    let pairs: Vec<Pair> = runnable.collect();
     let is_named = |pair: &Pair| {
         options
             .data
@@ -93,10 +102,22 @@ pub fn verify(source: &Source, model: &Model, options: &Options) -> Result<Vec<C
             }
         }
     }
+    for rest in remainders.iter().flatten() {
+        let remedy = "check those outputs in your app";
+        checks.push(Check {
+            signature: rest.source.key.clone(),
+            ..Check::new(Verdict::NotVerified { reason: rest.reason.clone(), remedy })
+        });
+    }
     Ok(checks)
 }
 
 impl Check {
+    /// The signature, and the device if the check got as far as one.
+    pub fn place(&self) -> String {
+        if self.device.is_empty() { self.signature.clone() } else { format!("{} on {}", self.signature, self.device) }
+    }
+
     fn new(verdict: Verdict) -> Self {
         Self {
             signature: String::new(),
@@ -175,9 +196,10 @@ fn check_on<'a>(sides: &mut Sides<'a>, pair: &'a Pair, inputs: &[Tensor], option
     match trial {
         Trial::Agrees(agreement) => Check::of_agreement(sides, pair, inputs, &agreement, options),
         Trial::Differs(mismatch) => Check::of_mismatch(sides, pair, inputs, mismatch),
-        Trial::Useless(why) => {
-            Ok(Check::new(Verdict::NotVerified { reason: format!("the given inputs show nothing: {why}") }))
-        }
+        Trial::Useless(why) => Ok(Check::new(Verdict::NotVerified {
+            reason: format!("the given inputs show nothing: {why}"),
+            remedy: "give other inputs",
+        })),
     }
 }
 
@@ -186,6 +208,17 @@ fn responds<'a>(sides: &Sides, agreed: &Agreement, outputs: impl Iterator<Item =
     agreed.answers.iter().zip(outputs).any(|(answer, other)| {
         answer.history.random
             || Difference::between(&answer.tensor, other).is_ok_and(|gap| gap.error > sides.tolerance_for(answer))
+    })
+}
+
+/// Whether an open batch holds two samples whose outputs differ, which spares a second call.
+fn samples_differ(sides: &Sides, agreed: &Agreement, types: &[Type], inputs: &[Tensor]) -> bool {
+    let is_pair = |tensor: &Tensor| tensor.shape().first() == Some(&2);
+    let is_batched = types.iter().all(|ty| ty.sizes().first() == Some(&-1)) && inputs.iter().all(is_pair);
+    agreed.answers.iter().filter(|answer| is_batched && is_pair(&answer.tensor)).any(|answer| {
+        let gap = crate::kernels::unstack(&answer.tensor, 0)
+            .and_then(|samples| Difference::between(&samples[0], &samples[1]));
+        gap.is_ok_and(|gap| gap.error > sides.tolerance_for(answer))
     })
 }
 
@@ -218,6 +251,7 @@ fn check_on_made_inputs<'a>(sides: &mut Sides<'a>, pair: &'a Pair, types: &[Type
                     (first.largest_error.max(next.largest_error), first.ties + next.ties);
             }
             (Trial::Agrees(first), None) => {
+                responded |= !small && samples_differ(sides, &first, types, &inputs);
                 // The faster side alone can show that the outputs follow the inputs.
                 if !small
                     && enough == 1
@@ -242,5 +276,5 @@ fn check_on_made_inputs<'a>(sides: &mut Sides<'a>, pair: &'a Pair, types: &[Type
         (None, None) => "no inputs of these types can be made".into(),
         (Some(_), _) => "the outputs were the same for every input that was tried".into(),
     };
-    Ok(Check::new(Verdict::NotVerified { reason }))
+    Ok(Check::new(Verdict::NotVerified { reason, remedy: "give real inputs with --data FILE.npz" }))
 }

@@ -41,8 +41,8 @@ def steps(*shape: int) -> Array:
 @case
 def math_ops(folder: Path) -> Case:
     x, y, unit, positive = floats(2, 6), floats(6), floats(2, 6, low=-0.95, high=0.95), floats(2, 6, low=1.1, high=9)
-    whole, divisor = ints(2, 6, low=-40, high=40), np.int32([-7, -3, -1, 2, 3, 5])
-    special = np.float32([np.nan, np.inf, -np.inf, 0, 1.5])
+    whole, divisor = ints(2, 6, low=-40, high=40), np.array([-7, -3, -1, 2, 3, 5], "int32")
+    special = np.array([np.nan, np.inf, -np.inf, 0, 1.5], "float32")
     rows = [
         *each("Abs Neg Square Exp Expm1 Sin Cos Tanh Sigmoid Sinh Cosh Asinh Atan Erf Erfc L2Loss", x),
         *each("Asin Acos Atanh Erfinv Tan Log1p", unit),
@@ -82,21 +82,21 @@ def array_ops(folder: Path) -> Case:
         *each("Shape Size Rank ZerosLike OnesLike", x),
         *each("SpaceToDepth DepthToSpace", image, block_size=2),
         op("Transpose", x > 0, [2, 0, 1]),
-        op("Reshape", x, np.int32([5, -1]), fed=2),
+        op("Reshape", x, np.array([5, -1], "int32"), fed=2),
         op("ExpandDims", x, -2),
         op("Squeeze", image),
-        op("Tile", x[0], np.int32([2, 3]), fed=2),
+        op("Tile", x[0], np.array([2, 3], "int32"), fed=2),
         op("BroadcastTo", x[0, :, :1], [2, 4, 3]),
-        op("Fill", np.int32([2, 3]), np.float32(1.5), fed=2),
+        op("Fill", np.array([2, 3], "int32"), np.float32(1.5), fed=2),
         op("Range", np.int32(9), np.int32(-2), np.int32(-3), fed=3),
         op("Pad", x, edges),
         op("PadV2", x, edges, 7.0),
         op("MirrorPad", x, edges, mode="REFLECT"),
         op("MirrorPad_symmetric", x, edges, mode="SYMMETRIC"),
         op("ReverseV2", x, [0, 2]),
-        op("ReverseSequence", x, np.int32([4, 1, 3]), fed=2, seq_dim=1),
+        op("ReverseSequence", x, np.array([4, 1, 3], "int32"), fed=2, seq_dim=1),
         op("Roll", x, [2, -1], [2, 0]),
-        op("Slice", x, np.int32([1, 0, 2]), [2, -1, 2], fed=2),
+        op("Slice", x, np.array([1, 0, 2], "int32"), [2, -1, 2], fed=2),
         op("SplitV", x, [1, -1, 2], 2, num_split=3),
         op("Unpack", x, num=4, axis=1),
         op("GatherV2", x, ints(3, 2, low=0, high=4), 2, fed=2, batch_dims=1),
@@ -104,7 +104,7 @@ def array_ops(folder: Path) -> Case:
         op("GatherNd", x, ints(4, 2, low=0, high=2), fed=2),
         op("SpaceToBatchND", image, [2, 3], [[1, 1], [0, 3]]),
         op("BatchToSpaceND", floats(4, 2, 3, 2), [2, 2], [[1, 0], [0, 2]]),
-        op("InvertPermutation", np.int32([2, 0, 3, 1])),
+        op("InvertPermutation", np.array([2, 0, 3, 1], "int32")),
         spelt("StridedSlice", lambda a: (a[::-1, None, ..., 1:4:2], a[-1, :, 2]), x),
         spelt("ConcatV2", lambda a, b: tf.concat([a, b, a], -2), x, x[:, :1]),
         spelt("Pack", lambda a, b: tf.stack([a, b], 1), x > 0, x > 1),
@@ -116,8 +116,9 @@ def array_ops(folder: Path) -> Case:
 @case
 def nn_ops(folder: Path) -> Case:
     x, image, volume = floats(3, 5, low=-7, high=7), floats(1, 6, 7, 4), floats(1, 4, 4, 5, 2)
-    kernel, window = floats(3, 2, 4, 2), {"strides": [1, 2, 3, 1], "padding": "SAME"}
-    depth = {"strides": [1, 2, 1, 2, 1], "padding": "SAME"}
+    kernel = floats(3, 2, 4, 2)
+    window: dict[str, Any] = {"strides": [1, 2, 3, 1], "padding": "SAME"}
+    depth: dict[str, Any] = {"strides": [1, 2, 1, 2, 1], "padding": "SAME"}
     channel = [floats(4, low=0.3) for _ in range(4)]
     rows = [
         *each("Relu Relu6 Elu Selu Softplus Softsign LeakyRelu Softmax LogSoftmax", x),
@@ -132,13 +133,13 @@ def nn_ops(folder: Path) -> Case:
         op("Conv3D", volume, floats(2, 3, 2, 2, 3), **depth),
         op("Dilation2D", image, kernel[..., 0], rates=[1, 1, 2, 1], **window),
         op("ExtractImagePatches", image, ksizes=[1, 2, 3, 1], rates=[1] * 4, **window),
-        op("CropAndResize", image, np.float32([[0.1, 0.2, 0.9, 1.3]]), [0], [3, 4], fed=2),
+        op("CropAndResize", image, np.array([[0.1, 0.2, 0.9, 1.3]], "float32"), [0], [3, 4], fed=2),
         op("MatMul", x, floats(3, 4), fed=2, transpose_a=True),
         op("BatchMatMulV2", floats(2, 1, 3, 4), floats(3, 5, 4), fed=2, adj_y=True),
         op("BiasAdd", image, floats(6), data_format="NCHW"),
         op("LRN", image, depth_radius=1, alpha=0.4, beta=0.75),
         op("SoftmaxCrossEntropyWithLogits", x, np.eye(5, dtype="float32")[:3], fed=2),
-        op("SparseSoftmaxCrossEntropyWithLogits", x, np.int32([4, 0, 2]), fed=2),
+        op("SparseSoftmaxCrossEntropyWithLogits", x, np.array([4, 0, 2], "int32"), fed=2),
         op("FakeQuantWithMinMaxArgs", x, min=-3.1, max=4.3, num_bits=4),
         spelt("FusedBatchNormV3", lambda a: tf.compat.v1.nn.fused_batch_norm(a, *channel[:2])[:3], image),
         spelt("Einsum", partial(tf.einsum, "bqhd,bkhd->bhqk"), image, image[:, :3]),
@@ -156,8 +157,8 @@ def nn_ops(folder: Path) -> Case:
 
 @case
 def search_and_signal_ops(folder: Path) -> Case:
-    x, ids, square, signal = floats(6, 3), np.int32([0, 0, 1, 2, 2, 2]), floats(2, 4, 4), floats(2, 12)
-    places, bits = np.int32([[4], [1], [4]]), ints(2, 5, low=-999, high=999)
+    x, ids, square, signal = floats(6, 3), np.array([0, 0, 1, 2, 2, 2], "int32"), floats(2, 4, 4), floats(2, 12)
+    places, bits = np.array([[4], [1], [4]], "int32"), ints(2, 5, low=-999, high=999)
     wave, corners = (signal + 1j * signal[::-1]).astype("complex64"), ints(8, 2, low=0, high=4).astype("float32")
     boxes = np.concatenate([corners, corners + 3], 1)
     rows = [
@@ -167,7 +168,7 @@ def search_and_signal_ops(folder: Path) -> Case:
         *each("LowerBound UpperBound", np.sort(steps(2, 7)), steps(2, 4), fed=2),
         *each("Unique UniqueWithCounts", ints(9, low=0, high=4)),
         *each("MatrixDiag MatrixDiagPart", square),
-        *each("BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift", bits, np.int32([0, 1, 3, 7, 12]), fed=2),
+        *each("BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift", bits, np.array([0, 1, 3, 7, 12], "int32"), fed=2),
         *each("Invert PopulationCount", bits),
         *each("Real Imag ComplexAbs Angle Conj FFT IFFT", wave),
         op("TopKV2", steps(2, 9), 4),
@@ -175,11 +176,11 @@ def search_and_signal_ops(folder: Path) -> Case:
         op("InTopKV2", x, ids, 2, fed=2),
         op("Where", x > 0),
         op("Bucketize", steps(9), boundaries=[-1.0, 0.0, 1.5]),
-        op("Bincount", ids, 4, np.float32([])),
+        op("Bincount", ids, 4, np.array([], "float32")),
         op("OneHot", ids - 1, 3, 5.0, -1.0, axis=0),
         op("ScatterNd", places, x[:3], [5, 3], fed=2),
         op("TensorScatterUpdate", x, places[:2], x[:2], fed=3),
-        op("SparseToDense", np.int32([[0, 1], [2, 0]]), [3, 2], [1.5, 2.5], -1.0),
+        op("SparseToDense", np.array([[0, 1], [2, 0]], "int32"), [3, 2], [1.5, 2.5], -1.0),
         op("MatrixSetDiag", square, square[:, 0], fed=2),
         op("MatrixBandPart", square, 1, 0),
         op("DynamicPartition", x, ids % 2, num_partitions=2),

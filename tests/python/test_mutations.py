@@ -12,7 +12,23 @@ from stored import OPERATOR_NAMES, Case, unpack
 # How many mutants to make of each signature.
 MODELS = {"convnet": 30, "attention": 30, "layer_rewrites": 2, "activation_rewrites": 2, "nn_ops": 1, "math_ops": 1}
 LOOK_ALIKES = [
-    ["TANH", "LOGISTIC", "RELU", "RELU6", "ABS", "NEG", "SIN", "COS", "EXP", "SQUARE", "FLOOR", "CEIL", "ROUND", "HARD_SWISH", "ELU"],
+    [
+        "TANH",
+        "LOGISTIC",
+        "RELU",
+        "RELU6",
+        "ABS",
+        "NEG",
+        "SIN",
+        "COS",
+        "EXP",
+        "SQUARE",
+        "FLOOR",
+        "CEIL",
+        "ROUND",
+        "HARD_SWISH",
+        "ELU",
+    ],
     ["MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE"],
     ["ADD", "SUB", "MUL", "DIV"],
     ["LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL"],

@@ -30,7 +30,7 @@ fn section(number: usize, check: &Check) -> String {
         Verdict::Verified { largest_error } => {
             format!("<p><b>Verified.</b> The largest error in an output is {largest_error:.1e}.</p>")
         }
-        Verdict::NotVerified { reason } => format!("<p><b class=\"bad\">Not verified:</b> {}.</p>", text(reason)),
+        Verdict::NotVerified { reason, .. } => format!("<p><b class=\"bad\">Not verified:</b> {}.</p>", text(reason)),
         Verdict::Differs { message, first } => {
             let first = first.iter().map(|layer| {
                 format!(
@@ -44,7 +44,7 @@ fn section(number: usize, check: &Check) -> String {
     };
     let notes = join(check.notes.iter().map(|note| format!("<p>Note: {}.</p>", text(note))), "");
     let layers = if check.layers.is_empty() { String::new() } else { plot(number, check) + &table(number, check) };
-    format!("<h2>{} on {}</h2>\n{verdict}{notes}\n{layers}", text(&check.signature), text(&check.device))
+    format!("<h2>{}</h2>\n{verdict}{notes}\n{layers}", text(&check.place()))
 }
 
 fn class(layer: &Layer, check: &Check) -> &'static str {

@@ -45,7 +45,7 @@ fn layer(layer: &Layer) -> Value {
 fn check(check: &Check) -> Value {
     let (verdict, largest_error, message, first) = match &check.verdict {
         Verdict::Verified { largest_error } => ("verified", Some(largest_error), None, None),
-        Verdict::NotVerified { reason } => ("not verified", None, Some(reason), None),
+        Verdict::NotVerified { reason, .. } => ("not verified", None, Some(reason), None),
         Verdict::Differs { message, first } => ("differs", None, Some(message), first.as_ref()),
     };
     json!({

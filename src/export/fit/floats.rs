@@ -7,8 +7,11 @@ use crate::ir::{Builder, Class, Graph, Node, Op, Value, Values};
 use crate::tensor::DType::{self, BF16, F16, F32, F64};
 
 /// The float types whose arithmetic fitting will do in float32.
-pub fn widened_dtypes(graph: &Graph) -> Vec<DType> {
-    let mut dtypes: Vec<DType> = graph.nodes().iter().filter_map(|node| missing_arithmetic(graph, node)).collect();
+pub fn widened_dtypes(graphs: &[&Graph]) -> Vec<DType> {
+    let mut dtypes: Vec<DType> = graphs
+        .iter()
+        .flat_map(|graph| graph.nodes().iter().filter_map(|node| missing_arithmetic(graph, node)))
+        .collect();
     dtypes.sort();
     dtypes.dedup();
     dtypes

@@ -26,7 +26,7 @@ const MAX_ROUNDS: usize = 12;
 
 /// A graph that computes the same, in which every node is within the limits of the table of builtins.
 pub fn fit(graph: &Graph) -> Result<Graph> {
-    let mut graph = if widened_dtypes(graph).is_empty() { graph.clone() } else { floats::widen(graph)? };
+    let mut graph = if widened_dtypes(&[graph]).is_empty() { graph.clone() } else { floats::widen(graph)? };
     for _ in 0..MAX_ROUNDS {
         if graph.nodes().iter().all(|node| check(&graph, node).is_ok()) {
             return in_place::protect(graph);

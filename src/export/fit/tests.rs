@@ -106,7 +106,7 @@ fn float16_is_rounded_only_where_the_model_casts() {
     let graph = graph_of(&[counting(F32, &[2, 2])], false, &|b, x| {
         b.formula([x[0]], |[x]| (x.cast(F16).exp().reshape(&[4]) + 1.0).cast(F32))
     });
-    assert_eq!(widened_dtypes(&graph), [F16]);
+    assert_eq!(widened_dtypes(&[&graph]), [F16]);
     assert_eq!(names(&fit(&graph).unwrap()), ["CAST", "CAST", "EXP", "RESHAPE", "ADD"]);
 }
 

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 pub use envelope::{Envelope, Placement, read_part};
 use rustc_hash::FxHashMap;
@@ -197,12 +197,11 @@ impl<'a> Reader<'a> {
             LazyLock::new(|| Op::all().into_iter().filter_map(|op| Some((op.spec().code?, op))).collect());
         let described = item(&self.codes, table.scalar(operator::CODE_INDEX, 0u32)?, "operator code")?;
         let code = opcode(described)?;
-        let Some(op) = BY_CODE.get(&code) else {
-            match described.text(operator_code::CUSTOM_CODE)? {
-                name if name.is_empty() => bail!("builtin number {code} is not supported"),
-                name => bail!("the custom operator `{name}` cannot be run"),
-            }
-        };
+        let op = BY_CODE.get(&code).with_context(|| format!("builtin number {code} is not supported"))?;
+        if let Op::Custom(_) = op {
+            let (name, options) = (described.text(operator_code::CUSTOM_CODE)?, table.bytes(operator::CUSTOM_OPTIONS)?);
+            return Ok(tfl::Custom::new(name, options.to_vec(), &[]).into());
+        }
         let tag = table.scalar(operator::OPTIONS_TAG, 0u8)?;
         let options = table.table(operator::OPTIONS)?.filter(|_| tag == op.spec().options_tag && tag != 0);
         if let Some(options) = options {

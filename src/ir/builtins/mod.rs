@@ -1,5 +1,6 @@
 //! The operators. `table.rs` declares each once; the other files give their shape rules and CPU kernels by family.
 
+mod custom;
 mod declare;
 mod elementwise;
 mod flow;

@@ -72,6 +72,7 @@ option_values! {
     Vec<i32>: Words, |value| bytemuck::cast_slice(value).to_vec(), |raw| bytemuck::cast_vec(raw), format!("[{}]", join(value, ","));
     Vec<f32>: Words, |value| bytemuck::cast_slice(value).to_vec(), |raw| bytemuck::cast_vec(raw), format!("[{}]", join(value, ","));
     Subgraph: Graph, |value| value.clone(), |raw| raw, format!("(\n{})", join(value.to_string().lines().map(|line| format!("  {line}\n")), ""));
+    Vec<u8>: Words, |value| value.iter().map(|&byte| byte.into()).collect(), |raw| raw.iter().map(|&word| word as u8).collect(), join(value.iter().map(|byte| format!("{byte:02x}")), "");
     DType: Byte, |value| value.tflite_code(), |raw| DType::from_tflite_code(raw).context("unknown dtype")?, value.to_string();
 }
 

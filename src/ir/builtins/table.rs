@@ -330,6 +330,10 @@ builtins! { |op, on|
     FakeQuant "fake_quant" (1..=2) options 0 { 0 step: f32, 1 least: i32, 2 most: i32 }
         .class(Elementwise).quant(Picks, INTS) [];
 
+    /// A file holds `name` and `options` in fields of their own. `outputs` is each one's dtype, rank and sizes.
+    Custom "CUSTOM" = 32 (0..=MANY) options 0 { 0 name: String, 1 options: Vec<u8>, 2 outputs: Vec<i32> }
+        .effect(Varies).data(0) [1 (1, 5)];
+
     // Control flow, state and recurrence.
     /// Takes one bool, and then the operands of both branches.
     If "IF" = 118 (1..=MANY) options 92 { 0 then: Subgraph, 1 otherwise: Subgraph }
