@@ -86,7 +86,7 @@ pub enum Dataflow {
 impl Dataflow {
     pub fn of(op: &str) -> Option<Self> {
         Some(match op.strip_prefix("Ref").unwrap_or(op) {
-            "Switch" => Self::Switch,
+            "Switch" | "_SwitchN" => Self::Switch,
             "Merge" => Self::Merge,
             "Enter" => Self::Enter,
             "Exit" => Self::Exit,
@@ -178,6 +178,12 @@ impl Node {
 
     pub fn dataflow(&self) -> Option<Dataflow> {
         Dataflow::of(&self.op)
+    }
+
+    /// How many ways a Switch has that takes an index. One that takes a bool gives `None`.
+    pub fn ways(&self) -> Option<usize> {
+        const MOST: i64 = 1 << 16;
+        if let Some(Attr::Int(ways)) = self.attr("num_outs") { Some((*ways).clamp(1, MOST) as usize) } else { None }
     }
 
     pub fn attr(&self, key: &str) -> Option<&Attr> {

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 from tf_keras.src.layers.rnn import legacy_cells
 
 from . import SERVE, Call, Case, Function, call_saved, case, floats, signatures
@@ -172,6 +173,26 @@ def dataflow_control(folder: Path) -> Case:
             "recurrent": sized(recurrent, [2, 3, 2], [2, 3, 2], becomes=FUSED),
         }
         return saved_v1(folder, session, branches_and_loops() | lists() | own)
+
+
+@case
+def frozen_flow(folder: Path) -> Case:
+    """Freezing turns If, Case and While into Switch and Merge nodes, in a style of its own."""
+    functions, lstm = branches_and_loops() | lists(), tf_keras.layers.LSTM(2, return_sequences=True)
+    lstm(tf.zeros([2, 3, 2]))
+    functions["recurrent"] = sized(randomized(lstm), [2, 3, 2], [2, 3, 2], becomes=FUSED)
+
+    def pasted(function: Function) -> Callable[..., Any]:
+        frozen = convert_variables_to_constants_v2(function.trace())
+        graph, starts, ends = frozen.graph.as_graph_def(), frozen.inputs, [y.name for y in frozen.outputs]
+        return lambda *xs: tf.import_graph_def(
+            graph, {start.name: x for start, x in zip(starts, xs, strict=True)}, ends
+        )
+
+    for function in functions.values():
+        function.body = pasted(function)
+    with dataflow_session() as session:
+        return saved_v1(folder, session, functions)
 
 
 @case

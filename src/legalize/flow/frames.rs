@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::regions::{Kind, Regions, refusal};
+use super::regions::{Choice, Kind, Regions, refusal};
 use crate::import::{Attr, Dataflow, Edge, Graph, Node};
 use crate::tensor::Tensor;
 
@@ -24,7 +24,7 @@ pub fn recover(graph: &Graph) -> Result<(Graph, Vec<usize>)> {
             Cutter { regions: &regions, members: &members, captures: IndexSet::new(), controls: Vec::new() };
         let (node, results) = match regions.nesting(region).kind {
             Kind::Loop(_) => cutter.recover_loop(region)?,
-            Kind::Side(predicate, _) => cutter.recover_branch(predicate),
+            Kind::Side(choice, _) => cutter.recover_branch(choice),
         };
         for (exit, outputs) in results {
             let inputs = outputs.into_iter().map(|output| Edge { node: nodes.len(), output }).collect();
@@ -105,7 +105,7 @@ fn run_order(nodes: &[Node], wanted: impl Iterator<Item = usize>) -> Result<Vec<
     Ok(order)
 }
 
-/// A new If or While, and for each node that leads out of it the outputs that replace that node's.
+/// A new If, Case or While, and for each node that leads out of it the outputs that replace that node's.
 type Recovered = (Node, Vec<(usize, Vec<usize>)>);
 
 /// Cuts the bodies of one construct out of the graph.
@@ -187,11 +187,11 @@ impl Cutter<'_> {
         Graph { inputs: Vec::new(), nodes, outputs: all_moved(&part.outputs) }
     }
 
-    fn node(&self, named: usize, op: &str, leading: Vec<Edge>, bodies: [Graph; 2]) -> Node {
+    fn node(&self, named: usize, op: &str, leading: Vec<Edge>, bodies: impl IntoIterator<Item = Graph>) -> Node {
         let inputs = leading.into_iter().chain(self.captures.iter().copied()).collect();
         let (controls, writes) = (self.controls.clone(), self.writers().next().is_some());
         Node {
-            bodies: bodies.map(Arc::new).into(),
+            bodies: bodies.into_iter().map(Arc::new).collect(),
             controls,
             writes,
             ..Node::new(self.nodes()[named].name.clone(), op, inputs)
@@ -199,22 +199,25 @@ impl Cutter<'_> {
     }
 
     /// The results are the merged values, and then which input of each Merge was live.
-    fn recover_branch(&mut self, predicate: Edge) -> Recovered {
+    fn recover_branch(&mut self, choice: Choice) -> Recovered {
         let (regions, merges) = (self.regions, self.members_of(Dataflow::Merge, None));
         let nodes = &regions.graph.nodes;
-        let lies_on = |side: bool, edge: Edge| {
+        let lies_on = |side: usize, edge: Edge| {
             regions
                 .outermost(regions.of_edge(edge))
-                .is_some_and(|region| regions.nesting(region).kind == Kind::Side(predicate, side))
+                .is_some_and(|region| regions.nesting(region).kind == Kind::Side(choice, side))
         };
-        let live_input = |side: bool, merge: usize| usize::from(!lies_on(side, nodes[merge].inputs[0]));
-        let parts = [true, false].map(|side| {
+        let live_input =
+            |side: usize, merge: usize| nodes[merge].inputs.iter().position(|&edge| lies_on(side, edge)).unwrap_or(0);
+        let (op, sides) = choice.ways.map_or(("If", vec![1, 0]), |ways| ("Case", (0..ways).collect()));
+        let parts = sides.into_iter().map(|side| {
             let outputs = merges.iter().map(|&merge| nodes[merge].inputs[live_input(side, merge)]).collect();
             let writers: Vec<usize> = self.writers().filter(|&node| lies_on(side, Edge { node, output: 0 })).collect();
             (side, self.part(outputs, &writers, &FxHashMap::default(), 0))
         });
+        let parts: Vec<(usize, Part)> = parts.collect();
         let named = merges.first().copied().unwrap_or(self.members[0]);
-        let bodies = parts.map(|(side, part)| {
+        let bodies = parts.into_iter().map(|(side, part)| {
             let mut graph = self.graph(part, &nodes[named].name, self.captures.len());
             for &merge in &merges {
                 let attrs = vec![("value".into(), Attr::Tensor(Tensor::scalar(live_input(side, merge) as i32)))];
@@ -226,7 +229,7 @@ impl Cutter<'_> {
             graph
         });
         let results = merges.iter().enumerate().map(|(at, &merge)| (merge, vec![at, merges.len() + at])).collect();
-        (self.node(named, "If", vec![predicate], bodies), results)
+        (self.node(named, op, vec![choice.predicate], bodies), results)
     }
 
     fn recover_loop(&mut self, region: usize) -> Result<Recovered> {
@@ -252,7 +255,7 @@ impl Cutter<'_> {
         let (mut ends, mut in_body) = (FxHashMap::default(), FxHashSet::default());
         for &at in self.members {
             let node = &nodes[at];
-            let is_ours = self.regions.of_node(at) == Some(region) && self.regions.branch_predicate(at).is_none();
+            let is_ours = self.regions.of_node(at) == Some(region) && self.regions.choice(at).is_none();
             if is_ours && node.dataflow() == Some(Dataflow::Switch) {
                 let Some(&variable) = variables.get(&self.regions.graph.origin(node.inputs[0])) else {
                     bail!(refusal(node, "it does not switch a variable of the loop"));

@@ -12,8 +12,15 @@ const MAX_DEPTH: usize = 100;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Kind {
     Loop(Bytes),
-    /// What runs only where the predicate has this value.
-    Side(Edge, bool),
+    /// What runs only where a Switch takes this output.
+    Side(Choice, usize),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Choice {
+    pub predicate: Edge,
+    /// See [`Node::ways`].
+    pub ways: Option<usize>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -45,9 +52,9 @@ impl<'a> Regions<'a> {
         for at in 0..graph.nodes.len() {
             let home = regions.place(at)?;
             regions.homes.push(home);
-            if let Some(predicate) = regions.branch_predicate(at) {
-                for side in [false, true] {
-                    regions.nested(home, Kind::Side(predicate, side), &graph.nodes[at])?;
+            if let Some(choice) = regions.choice(at) {
+                for side in 0..choice.ways.unwrap_or(2) {
+                    regions.nested(home, Kind::Side(choice, side), &graph.nodes[at])?;
                 }
             }
         }
@@ -64,8 +71,8 @@ impl<'a> Regions<'a> {
 
     pub fn of_edge(&self, edge: Edge) -> Region {
         let parent = self.homes[edge.node];
-        let Some(predicate) = self.branch_predicate(edge.node) else { return parent };
-        let kind = Kind::Side(predicate, edge.output != 0);
+        let Some(choice) = self.choice(edge.node) else { return parent };
+        let kind = Kind::Side(choice, edge.output);
         self.known.get_index_of(&Nesting { kind, parent, depth: self.depth(parent) + 1 })
     }
 
@@ -75,10 +82,11 @@ impl<'a> Regions<'a> {
     }
 
     /// What a node switches on, unless it is no Switch or that of a loop.
-    pub fn branch_predicate(&self, node: usize) -> Option<Edge> {
+    pub fn choice(&self, node: usize) -> Option<Choice> {
         let node = Some(&self.graph.nodes[node]).filter(|node| node.dataflow() == Some(Dataflow::Switch))?;
         let predicate = self.graph.origin(*node.inputs.get(1)?);
-        (self.graph.nodes[predicate.node].dataflow() != Some(Dataflow::LoopCond)).then_some(predicate)
+        (self.graph.nodes[predicate.node].dataflow() != Some(Dataflow::LoopCond))
+            .then_some(Choice { predicate, ways: node.ways() })
     }
 
     fn depth(&self, region: Region) -> usize {
@@ -97,6 +105,16 @@ impl<'a> Regions<'a> {
         Ok(Some(self.known.insert_full(Nesting { kind, parent, depth }).0))
     }
 
+    /// The region that holds `sides`, if they are all the sides of one choice.
+    fn joined(&self, sides: &[Region]) -> Option<Region> {
+        let Nesting { kind: Kind::Side(choice, _), parent, depth } = self.known[(*sides.first()?)?] else {
+            return None;
+        };
+        let side = |side| self.known.get_index_of(&Nesting { kind: Kind::Side(choice, side), parent, depth });
+        let has_all = (0..sides.len()).all(|at| sides.contains(&side(at)));
+        (sides.len() == choice.ways.unwrap_or(2) && has_all).then_some(parent)
+    }
+
     fn place(&mut self, at: usize) -> Result<Region> {
         let node = &self.graph.nodes[at];
         let earlier = node.inputs.iter().chain(&node.controls).filter(|edge| edge.node < at);
@@ -105,14 +123,14 @@ impl<'a> Regions<'a> {
         match (node.dataflow(), node.inputs.len()) {
             (None, _) | (Some(Dataflow::Switch), 2) => {}
             (Some(Dataflow::Merge), 2) if node.inputs[0].node < at && node.inputs[1].node > at => {}
-            (Some(Dataflow::Merge), 2) => match [0, 1].map(|input| around.get(input).and_then(nesting)) {
-                [Some(Nesting { kind: Kind::Side(a, one), parent, .. }), Some(other)]
-                    if other.kind == Kind::Side(*a, !one) && other.parent == *parent =>
-                {
-                    return Ok(*parent);
-                }
-                _ => bail!(refusal(node, "its inputs do not come from the two sides of one predicate")),
-            },
+            (Some(Dataflow::Merge), count)
+                if let Some(parent) = around.get(..count).and_then(|all| self.joined(all)) =>
+            {
+                return Ok(parent);
+            }
+            (Some(Dataflow::Merge), 2..) => {
+                bail!(refusal(node, "its inputs do not come from the sides of one predicate"))
+            }
             (Some(kind), 1) if kind != Dataflow::Switch && node.inputs[0].node < at => {}
             _ => bail!(refusal(node, "it has the wrong inputs")),
         }

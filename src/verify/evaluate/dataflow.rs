@@ -191,8 +191,12 @@ impl Evaluator<'_> {
             (_, None) => executor.send(at, trip, None),
             (Some(Dataflow::Switch), Some([held, predicate])) => {
                 let predicate = self.read(predicate)?;
-                let mut outputs = [None, None];
-                outputs[usize::from(truth(&predicate.tensor)?)] = Some(held.clone().after(predicate.history));
+                let taken = match node.ways() {
+                    Some(ways) => usize::try_from(predicate.tensor.to_int()?).map_or(ways - 1, |at| at.min(ways - 1)),
+                    None => truth(&predicate.tensor)?.into(),
+                };
+                let mut outputs = vec![None; node.ways().unwrap_or(2)];
+                outputs[taken] = Some(held.clone().after(predicate.history));
                 executor.send(at, trip, Some(&outputs))
             }
             (Some(Dataflow::LoopCond), Some([held])) => executor.send(at, trip, Some(&[Some(held.clone())])),

@@ -24,6 +24,7 @@ pub fn ops() -> Vec<TfOp> {
     }
     let dataflow = |name| bare(name, Structure::Dataflow);
     ops.extend(["Switch", "RefSwitch"].map(|name| dataflow(name).outputs(&["output_false", "output_true"])));
+    ops.push(dataflow("_SwitchN").ignoring(&["num_outs"]));
     ops.extend(["Merge", "RefMerge"].map(|name| dataflow(name).outputs(&["output", "value_index"])));
     ops.extend(
         ["Enter", "RefEnter"]
