@@ -14,7 +14,7 @@ use super::model::{Model, Reference};
 use super::proto::NodeDef;
 use super::request::{End, is_placeholder, requests};
 use super::storage::Storage;
-use super::{Catalog, Selection, open};
+use super::{Catalog, Selection, open, repeats_default};
 use crate::ir::{Port, Type};
 use crate::tensor::DType;
 
@@ -47,22 +47,22 @@ pub fn outline(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Res
     let opened = open::open(path, selection.tags.as_deref(), &mut Storage::default())?;
     let model = Model::new(opened.graph, opened.meta)?;
     let mut outline = Outline { tag_sets: opened.tag_sets, ..Outline::default() };
-    let mut nodes: Vec<&NodeDef> = Vec::new();
-    for request in requests(&model, selection, catalog).unwrap_or_default() {
-        let inputs: Vec<End> = match Cut::new(&model, catalog, &request) {
-            Ok(cut) => {
-                nodes.extend(cut.body.all_steps().iter().map(|step| step.node));
-                cut.inputs.into_iter().map(|(end, _)| end).collect()
-            }
+    let requests = requests(&model, selection, catalog).unwrap_or_default();
+    let mut cuts = Vec::new();
+    for request in &requests {
+        let inputs: Vec<End> = match Cut::new(&model, catalog, request) {
+            Ok(cut) => cuts.push_mut((request, cut)).1.inputs.iter().map(|(end, _)| end.clone()).collect(),
             Err(_) if request.finds_inputs => {
                 model.nodes.values().filter(|node| is_placeholder(node)).map(|node| End::named(&node.name)).collect()
             }
-            Err(_) => request.inputs,
+            Err(_) => request.inputs.clone(),
         };
         let [inputs, outputs] =
-            [inputs, request.outputs].map(|ends| ends.into_iter().map(|end| port(&model, end)).collect());
-        outline.signatures.push(OutlinedSignature { key: request.key, inputs, outputs });
+            [&inputs, &request.outputs].map(|ends| ends.iter().map(|end| port(&model, end)).collect());
+        outline.signatures.push(OutlinedSignature { key: request.key.clone(), inputs, outputs });
     }
+    let distinct = cuts.iter().filter(|entry| !repeats_default(entry, &cuts[0]));
+    let mut nodes: Vec<&NodeDef> = distinct.flat_map(|(_, cut)| cut.body.all_steps()).map(|step| step.node).collect();
     if nodes.is_empty() {
         nodes.extend(model.nodes.values());
     }
@@ -75,13 +75,16 @@ pub fn outline(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Res
     Ok(outline)
 }
 
-fn port(model: &Model, End { port, declared }: End) -> OutlinedPort {
+fn port(model: &Model, End { port, declared }: &End) -> OutlinedPort {
     let reference = Reference::parse(&port.tensor_name);
     let (node, output) = (model.nodes.get(reference.node), reference.index);
     let code = Some(declared.dtype).filter(|&code| code != 0).or_else(|| noted_dtype(node?, output).ok()?);
-    let sizes =
-        declared.tensor_shape.and_then(|shape| shape.sizes()).or_else(|| noted_shape(model, node?, output).ok()?);
-    OutlinedPort { dtype: code.and_then(plain_dtype), sizes, port }
+    let sizes = declared
+        .tensor_shape
+        .as_ref()
+        .and_then(|shape| shape.sizes())
+        .or_else(|| noted_shape(model, node?, output).ok()?);
+    OutlinedPort { dtype: code.and_then(plain_dtype), sizes, port: port.clone() }
 }
 
 fn weight_type(node: &NodeDef) -> Option<Type> {
