@@ -15,7 +15,9 @@ def dims(shape):
 
 def placeholder(name, shape):
     sizes = "unknown_rank: true" if shape is None else dims(shape)
-    attrs = f'attr {{ key: "dtype" value {{ type: DT_FLOAT }} }} attr {{ key: "shape" value {{ shape {{ {sizes} }} }} }}'
+    attrs = (
+        f'attr {{ key: "dtype" value {{ type: DT_FLOAT }} }} attr {{ key: "shape" value {{ shape {{ {sizes} }} }} }}'
+    )
     return node(name, "Placeholder", attrs=attrs)
 
 

@@ -7,6 +7,7 @@ import shutil
 
 import flatbuffers
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from graphs import kernel, node, placeholder, residual_layers
 from stored import MODELS, ROOT, tf2lite, unpack
 
@@ -91,6 +92,14 @@ def test_a_renamed_output_is_a_signature_change(build):
     assert changed(old, new)[1] == "changed: signature (2 lines)"
 
 
+def edited(file, edit, path):
+    model, builder = unpack(file), flatbuffers.Builder()
+    edit(model)
+    builder.Finish(model.Pack(builder), b"TFL3")
+    path.write_bytes(builder.Output())
+    return path
+
+
 def raise_version(model):
     model.operatorCodes[0].version += 1
 
@@ -113,11 +122,26 @@ def fuse_relu(model):
 )
 def test_whatever_changes_behaviour_shows(build, tmp_path, edit, aspect):
     file, dump = build("old", placeholder("a", [2]) + placeholder("b", [2]) + node("y", "Sub", "a", "b"))
-    model, builder = unpack(file), flatbuffers.Builder()
-    edit(model)
-    builder.Finish(model.Pack(builder), b"TFL3")
-    (tmp_path / "new.tflite").write_bytes(builder.Output())
-    assert aspect in changed(dump, tmp_path / "new.tflite")[1]
+    assert aspect in changed(dump, edited(file, edit, tmp_path / "new.tflite"))[1]
+
+
+@pytest.mark.parametrize(("tensor", "aspect"), [(b"x", "signature"), (b"dense_0/Tanh", "weights")])
+def test_a_change_of_scale_shows(build, tmp_path, tensor, aspect):
+    file, _ = build("float", residual_layers(KERNELS[:1]))
+
+    def quantized(scale):
+        def edit(model):
+            (found,) = (own for own in model.subgraphs[0].tensors if own.name == tensor)
+            found.type, found.quantization = schema.TensorType.INT8, schema.QuantizationParametersT()
+            found.quantization.scale, found.quantization.zeroPoint = [scale], [-3]
+
+        return edited(file, edit, tmp_path / f"{scale}.tflite")
+
+    tf2lite("dump", quantized(0.5), "-o", tmp_path / "old.golden")
+    assert "scale=0.5 zero_point=-3" in (tmp_path / "old.golden").read_text()
+    said, last = changed(tmp_path / "old.golden", quantized(0.25))
+    assert last.split()[1] == aspect
+    assert "0.25" in said
 
 
 def test_a_dump_survives_a_windows_checkout(build):

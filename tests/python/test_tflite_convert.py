@@ -33,13 +33,29 @@ def assert_same_file(folder, theirs, ours):
     ],
 )
 def test_a_saved_model(tmp_path, theirs, ours):
-    assert_same_file(tmp_path, [f"--saved_model_dir={TWO_SIGNATURES}", *theirs.split()], [TWO_SIGNATURES, *ours.split()])
+    assert_same_file(
+        tmp_path, [f"--saved_model_dir={TWO_SIGNATURES}", *theirs.split()], [TWO_SIGNATURES, *ours.split()]
+    )
 
 
 def test_a_graph_with_shapes(tmp_path, graph):
     theirs = "--enable_v1_converter --input_arrays=c,b,a --input_shapes=2,3::2,3 --output_arrays=y,sum"
     ours = "--inputs c,b,a --shape a=2,3 --shape c=2,3 --outputs y,sum"
     assert_same_file(tmp_path, ["--graph_def_file", graph, *theirs.split()], [graph, *ours.split()])
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("--allow_custom_ops", "--allow-custom-ops"),
+        ("--target_ops=TFLITE_BUILTINS,SELECT_TF_OPS", "--allow-select-tf-ops"),
+    ],
+)
+def test_ops_that_are_not_builtins(tmp_path, theirs, ours):
+    graph = MODELS / "cut_text_graph/model.pbtxt"
+    flags = [f"--graph_def_file={graph}", "--output_arrays=inverse", theirs]
+    assert_same_file(tmp_path, flags, [graph, "--outputs=inverse", ours])
+    assert "MatrixInverse" in tf2lite("dump", tmp_path / "theirs.tflite").stdout
 
 
 def test_version_1_wants_the_default_signature(tmp_path):
