@@ -10,6 +10,7 @@ pub mod kernels;
 pub mod legalize;
 pub mod optimize;
 pub mod progress;
+pub mod quantize;
 pub mod runtime;
 pub mod tensor;
 pub mod verify;
@@ -26,13 +27,19 @@ pub struct Conversion {
     pub size: u64,
     /// The float types whose arithmetic is done in float32.
     pub widened: Vec<tensor::DType>,
+    pub quantized: Option<quantize::Outcome>,
     pub checks: Vec<verify::Check>,
 }
 
 /// From TensorFlow's graphs to ones that the runtimes take. Also gives the float types that had to widen.
-pub fn translate(source: &Source, progress: &Progress) -> Result<(ir::Model, Vec<tensor::DType>)> {
+pub fn translate(
+    source: &Source,
+    quantizing: Option<&quantize::Options>,
+    progress: &Progress,
+) -> Result<(ir::Model, Vec<tensor::DType>)> {
     let model = progress.stage("lowering", || legalize::lower_model(source))?;
-    let model = progress.stage("optimizing", || optimize::optimize(model))?;
+    let model =
+        progress.stage("optimizing", || optimize::optimize(quantize::keep_trained_ranges(model, quantizing)?))?;
     let widened = export::fit::widened_dtypes(&model.graphs());
     Ok((progress.stage("fitting", || export::prepare(model))?, widened))
 }
@@ -41,15 +48,19 @@ pub fn translate(source: &Source, progress: &Progress) -> Result<(ir::Model, Vec
 pub fn convert(
     source: &Source,
     file: &PendingFile,
-    checking: &verify::Options,
+    quantizing: Option<&quantize::Options>,
+    mut checking: verify::Options,
     progress: &Progress,
 ) -> Result<Conversion> {
-    let (model, widened) = translate(source, progress)?;
-    let size = progress.stage("writing", || file.write(|out| export::write(&model, out)))?;
-    if checking.devices.is_empty() {
-        return Ok(Conversion { model, size, widened, checks: Vec::new() });
+    let (mut model, widened) = translate(source, quantizing, progress)?;
+    let mut quantized = None;
+    if let Some(options) = quantizing {
+        let outcome = progress.stage("quantizing", || quantize::quantize(&mut model, options, progress))?;
+        checking.samples = outcome.samples.clone();
+        (model, quantized) = (export::prepare_quantized(model)?, Some(outcome));
     }
-    let checks =
-        progress.stage("verifying", || verify::verify(source, &import::tflite::read(&file.contents()?)?, checking))?;
-    Ok(Conversion { model, size, widened, checks })
+    let size = progress.stage("writing", || file.write(|out| export::write(&model, out)))?;
+    let verify = || verify::verify(source, &import::tflite::read(&file.contents()?)?, &checking);
+    let checks = if checking.devices.is_empty() { Vec::new() } else { progress.stage("verifying", verify)? };
+    Ok(Conversion { model, size, widened, quantized, checks })
 }

@@ -13,7 +13,7 @@ const TICK: Duration = Duration::from_millis(100);
 /// The default shows nothing.
 #[derive(Default)]
 pub struct Progress {
-    spinner: Option<(mpsc::Sender<&'static str>, JoinHandle<()>)>,
+    spinner: Option<(mpsc::Sender<String>, JoinHandle<()>)>,
     timings: Mutex<Vec<(&'static str, Duration)>>,
 }
 
@@ -26,8 +26,15 @@ impl Progress {
         Self { spinner, timings: Mutex::default() }
     }
 
+    /// Says how far the stage has come.
+    pub fn show(&self, text: String) {
+        if let Some((sender, _)) = &self.spinner {
+            sender.send(text).unwrap_or_default();
+        }
+    }
+
     pub fn stage<T>(&self, name: &'static str, work: impl FnOnce() -> T) -> T {
-        self.spinner.iter().for_each(|(sender, _)| sender.send(name).unwrap_or_default());
+        self.show(name.into());
         let (start, result) = (Instant::now(), work());
         self.timings.lock().unwrap_or_else(PoisonError::into_inner).push((name, start.elapsed()));
         result
@@ -48,9 +55,9 @@ impl Drop for Progress {
     }
 }
 
-fn spin(stages: &mpsc::Receiver<&'static str>) {
+fn spin(stages: &mpsc::Receiver<String>) {
     let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})").expect("the template is valid");
-    let (bar, mut stage) = (ProgressBar::new_spinner().with_style(style), "");
+    let (bar, mut stage) = (ProgressBar::new_spinner().with_style(style), String::new());
     loop {
         match stages.recv_timeout(TICK) {
             Ok(next) => stage = next,
@@ -58,7 +65,7 @@ fn spin(stages: &mpsc::Receiver<&'static str>) {
             Err(mpsc::RecvTimeoutError::Disconnected) => return bar.finish_and_clear(),
         }
         if bar.elapsed() > QUIET_TIME {
-            bar.set_message(stage);
+            bar.set_message(stage.clone());
             bar.tick();
         }
     }

@@ -162,6 +162,7 @@ impl CheckArgs {
             data,
             tolerance: self.tolerance,
             layers: self.report.is_some(),
+            ..Default::default()
         })
     }
 

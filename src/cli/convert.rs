@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::args::{CheckArgs, Devices, ModelArgs, blame_data, check_not_an_input};
+use super::quantize::QuantizeArgs;
 use super::{Status, depfile, diff, print, say, summary};
 use crate::progress::Progress;
 use crate::tensor::files::PendingFile;
@@ -37,6 +38,8 @@ pub struct Args {
     #[command(flatten)]
     checking: CheckArgs,
     #[command(flatten)]
+    quantizing: QuantizeArgs,
+    #[command(flatten)]
     model: ModelArgs,
 }
 
@@ -58,8 +61,10 @@ pub fn run(args: Args) -> Result<Status> {
     let output = args.output.unwrap_or_else(|| default_output(&args.model.model));
     let progress = if args.quiet { Progress::default() } else { Progress::on_terminal() };
     let checking = args.checking.options(args.verify.unwrap_or(Devices::Cpu))?;
+    let quantizing = args.quantizing.options()?;
     let source = progress.stage("reading", || args.model.load())?;
-    let read: Vec<PathBuf> = source.files.iter().chain(&args.checking.data).cloned().collect();
+    let samples = quantizing.iter().flat_map(|options| &options.calibration).flat_map(|samples| samples.files());
+    let read: Vec<PathBuf> = source.files.iter().chain(&args.checking.data).chain(samples).cloned().collect();
     let written: Vec<&PathBuf> = [&output].into_iter().chain(&args.depfile).chain(&args.checking.report).collect();
     for (at, path) in written.iter().enumerate() {
         check_not_an_input(path, read.iter().chain(written[..at].iter().copied()))?;
@@ -68,7 +73,7 @@ pub fn run(args: Args) -> Result<Status> {
     let depfile = args.depfile.as_deref().map(rule).transpose()?;
 
     let file = if args.check { PendingFile::scratch() } else { PendingFile::create(&output) }?;
-    let conversion = crate::convert(&source, &file, &checking, &progress)
+    let conversion = crate::convert(&source, &file, quantizing.as_ref(), checking, &progress)
         .map_err(|error| args.model.blame(blame_data(error, args.checking.data.as_deref())))?;
     let timings = progress.finish();
     args.checking.report(&output, &conversion.checks, &source)?;

@@ -42,7 +42,7 @@ pub fn run(args: Args) -> Result<Status> {
     } else {
         let (progress, file) = (Progress::on_terminal(), PendingFile::scratch()?);
         let source = progress.stage("reading", || args.model.load())?;
-        let (model, _) = crate::translate(&source, &progress).map_err(|error| args.model.blame(error))?;
+        let (model, _) = crate::translate(&source, None, &progress).map_err(|error| args.model.blame(error))?;
         file.write(|out| crate::export::write(&model, out))?;
         (file.contents()?, source.files)
     };

@@ -58,7 +58,7 @@ fn of_source(args: &ModelArgs) -> Result<Findings> {
     let outline = progress.stage("reading", || import::outline(&args.model, &selection, &OpCatalog));
     let mut outline = outline.map_err(|error| args.blame(error))?;
     let problems = match import::load(&args.model, &selection, &OpCatalog)
-        .and_then(|source| Ok(crate::translate(&source, &progress)?.0))
+        .and_then(|source| Ok(crate::translate(&source, None, &progress)?.0))
     {
         Ok(model) => {
             // Converting works out the types that the file leaves unsaid.

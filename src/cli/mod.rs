@@ -7,6 +7,7 @@ mod diff;
 mod dump;
 mod inspect;
 mod paint;
+mod quantize;
 mod report;
 mod run;
 mod summary;

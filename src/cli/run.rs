@@ -10,9 +10,9 @@ use crate::diagnostic::{Diagnostic, quoted_list};
 use crate::import::tflite;
 use crate::ir::Port;
 use crate::progress::Progress;
-use crate::runtime::Precision;
+use crate::runtime::{Precision, bind_data};
 use crate::tensor::{NamedTensors, Tensor, npz};
-use crate::verify::{Evaluator, bind_data};
+use crate::verify::Evaluator;
 
 #[derive(clap::Args)]
 #[command(mut_arg("model", ModelArgs::or_converted))]

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use indicatif::DecimalBytes;
 
-use super::{Status, say};
+use super::{Status, quantize, say};
 use crate::Conversion;
 use crate::diagnostic::{Diagnostic, Diagnostics, Printable, counted, join};
 use crate::ir::{Graph, Model, Port, Value};
@@ -33,9 +33,8 @@ pub fn judge(checks: &[Check], file: &Path, required: bool) -> Result<Status> {
                     );
                     error = error.at_node(&layer.tensor).note(format!("{found}: {}", layer.values));
                 }
-                differences.push(
-                    error.help("do not use this conversion; if tf2lite made it from this model, please report that"),
-                );
+                let help = "do not use this conversion; if tf2lite made it from this model, please report that";
+                differences.push(quantize::explain_collapse(error.help(help), check));
             }
             Verdict::NotVerified { reason, remedy } if required => {
                 let error =
@@ -95,8 +94,10 @@ pub fn conversion(conversion: &Conversion, output: &Path) -> String {
     let mut text = vec![format!("wrote {}: {}, {total} ({kinds})", output.display(), DecimalBytes(conversion.size))];
     for signature in &conversion.model.signatures {
         let graph = &signature.graph;
-        let describe =
-            |side: &str, (port, &value): (&Port, &Value)| format!("  {side} {}: {}", port.name, graph[value].ty);
+        let describe = |side: &str, (port, &value): (&Port, &Value)| {
+            let scale = graph[value].quantization.as_ref().map(|own| format!(", {own}")).unwrap_or_default();
+            format!("  {side} {}: {}{scale}", port.name, graph[value].ty)
+        };
         text.push(format!("signature {}", signature.key));
         text.extend(signature.inputs.iter().zip(&graph.inputs).map(|end| describe("input ", end)));
         text.extend(signature.outputs.iter().zip(&graph.outputs).map(|end| describe("output", end)));
@@ -107,6 +108,7 @@ pub fn conversion(conversion: &Conversion, output: &Path) -> String {
             join(&conversion.widened, " and ")
         ));
     }
+    text.extend(conversion.quantized.iter().flat_map(quantize::summary));
     if conversion.checks.is_empty() {
         text.push("not verified: --verify none".into());
     }

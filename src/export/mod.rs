@@ -23,6 +23,14 @@ pub fn prepare(mut model: Model) -> Result<Model> {
     found.into_result().map(|()| model)
 }
 
+/// Quantizing changes who reads each tensor, and with that which ones the runtime may overwrite.
+pub fn prepare_quantized(mut model: Model) -> Result<Model> {
+    for signature in &mut model.signatures {
+        signature.graph = fit::protect(std::mem::take(&mut signature.graph))?;
+    }
+    Ok(model)
+}
+
 fn prepare_graph(graph: Graph, part: Part) -> Result<Graph> {
     let mut graph = loops::add_spares(graph)?;
     graph.change_subgraphs(|inner, part| prepare_graph(inner.clone(), part))?;

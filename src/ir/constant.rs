@@ -259,7 +259,7 @@ impl Constant {
 
 impl PartialEq for Constant {
     fn eq(&self, other: &Self) -> bool {
-        self.shape() == other.shape() && self.same_elements(other)
+        self.shape() == other.shape() && self.steps().is_some() == other.steps().is_some() && self.same_elements(other)
     }
 }
 

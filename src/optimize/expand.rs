@@ -3,7 +3,18 @@
 use anyhow::Result;
 use smallvec::smallvec;
 
-use crate::ir::{Builder, Graph, Op, Value, tfl};
+use crate::ir::{Builder, Graph, Node, Op, Value, tfl};
+
+/// Fake quantization that still has its float arithmetic becomes that. This comes before fusion, which can shorten it.
+pub fn fake_quantization(graph: Graph) -> Result<Graph> {
+    let is_spelled = |node: &Node| matches!(node.op, Op::FakeQuant(_)) && node.inputs.len() == 2;
+    if !graph.nodes().iter().any(is_spelled) {
+        return Ok(graph);
+    }
+    graph.rebuilt(&mut |b, node, inputs| {
+        if is_spelled(node) { Ok(smallvec![inputs[1]]) } else { b.emit_all(node.op.clone(), inputs) }
+    })
+}
 
 pub fn internal_operators(graph: Graph) -> Result<Graph> {
     if graph.nodes().iter().all(|node| node.op.spec().code.is_some()) {

@@ -71,7 +71,7 @@ pub fn optimize_graph(mut graph: Graph) -> Result<Graph> {
         graph.change_subgraphs(|inner, _| optimize_graph(inner.clone()))?;
         graph = lstm::fuse(&graph)?;
     }
-    expand::internal_operators(simplify(graph)?)
+    expand::internal_operators(simplify(expand::fake_quantization(graph)?)?)
 }
 
 fn simplify(mut graph: Graph) -> Result<Graph> {

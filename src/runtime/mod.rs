@@ -1,12 +1,14 @@
 //! Runs graphs of builtins, as LiteRT would.
 
 mod cpu;
+mod data;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod interpreter;
 mod quantized;
 
 use anyhow::{Result, ensure};
+pub use data::bind_data;
 
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Graph, Node, Value};

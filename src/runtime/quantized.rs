@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::interpreter::Backend;
-use crate::ir::{Facts, Graph, Node, Op, Usage, Value, Values};
+use crate::ir::{Facts, Graph, Node, Op, Usage, Value, Values, tfl};
 use crate::kernels;
 use crate::tensor::{DType, Tensor};
 
@@ -27,7 +27,14 @@ pub fn run<B: Backend>(backend: &mut B, graph: &Graph, node: &Node, operands: &[
         }
         reals.push(backend.upload(&real)?);
     }
-    if !matches!(node.op, Op::Quantize(_) | Op::Dequantize(_)) {
+    if let (Op::SequenceLstm(op), [result]) = (&node.op, usage.outputs) {
+        let operands: Vec<Tensor> = reals.iter().map(|real| backend.download(real)).collect::<Result<_>>()?;
+        let outputs = op.run_with(&operands, &mut |output, _| match &result.quantization {
+            Some(quantization) => result.real(&quantization.quantize(output, result.dtype)?),
+            None => round_input(&node.op, output, usage.inputs[tfl::SequenceLstm::STATE_WEIGHTS.start]),
+        })?;
+        reals = vec![backend.upload(&outputs)?];
+    } else if !matches!(node.op, Op::Quantize(_) | Op::Dequantize(_)) {
         let (mut floats, mut node) = (Graph::default(), node.clone());
         let mut declare = |tensors: &[&Facts]| -> Values {
             let dtype = |facts: &Facts| if facts.quantization.is_some() { DType::F32 } else { facts.dtype };

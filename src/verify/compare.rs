@@ -72,6 +72,56 @@ impl Difference {
     }
 }
 
+/// The root mean square of the differences over several calls, as a share of that of the expected values.
+/// For integers, bools and strings it is the share of the elements that differ.
+#[derive(Clone, Default)]
+pub struct Deviation {
+    missed: f64,
+    expected: f64,
+    is_discrete: bool,
+}
+
+impl Deviation {
+    pub fn add(&mut self, want: &Tensor, got: &Tensor) -> Result<()> {
+        self.is_discrete = want.dtype().epsilon().is_none();
+        if !same_type(want, got) {
+            self.missed = f64::INFINITY;
+        } else if self.is_discrete {
+            self.missed += errors(want, got)?.iter().filter(|&&error| error > 0.0).count() as f64;
+            self.expected += want.len() as f64;
+        } else {
+            for (wanted, got) in to_complexes(want)?.into_iter().zip(to_complexes(got)?) {
+                self.missed += distance(wanted, got, want.dtype()).powi(2);
+                self.expected += if wanted.is_finite() { wanted.norm_sqr() } else { 0.0 };
+            }
+        }
+        Ok(())
+    }
+
+    pub fn error(&self) -> f64 {
+        let share = self.missed / self.expected.max(f32::MIN_POSITIVE.into());
+        if self.is_discrete { share } else { share.sqrt() }
+    }
+
+    /// How many elements were compared, if they are equal or not, and never near.
+    pub fn discrete_count(&self) -> Option<f64> {
+        self.is_discrete.then_some(self.expected)
+    }
+
+    pub fn describe(&self) -> String {
+        match self.error() {
+            _ if self.missed == 0.0 && self.expected == 0.0 => "no error was measured".into(),
+            f64::INFINITY => "its type, or which elements are finite, differs from the float model's".into(),
+            error if self.is_discrete => format!("{} of the elements differ from the float model's", percent(error)),
+            error => format!("{} root mean square error against the float model", percent(error)),
+        }
+    }
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.*}%", if share < 0.01 { 3 } else { 1 }, 100.0 * share)
+}
+
 /// The share of a tensor's elements that are finite. An empty one has nothing wrong with it.
 pub fn finite_share(tensor: &Tensor) -> f64 {
     match tensor.dtype().epsilon().and_then(|_| to_complexes(tensor).ok()) {

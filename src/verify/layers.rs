@@ -3,10 +3,11 @@
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::compare::{Difference, same_type};
+use super::compare::{Deviation, Difference, same_type};
 use super::evaluate::Evaluator;
+use super::lossy::is_lossy;
 use super::pairing::Pair;
-use crate::ir::Name;
+use crate::ir::{Name, Value};
 use crate::runtime::Engine;
 use crate::tensor::Tensor;
 
@@ -18,7 +19,11 @@ pub struct Layer {
     pub op: Name,
     /// The operator that computes it in the file.
     pub operator: &'static str,
+    pub(super) value: Value,
+    /// The largest error, or in a quantized file the root mean square.
     pub error: f64,
+    /// In a quantized file, the part of the error that arises in this layer.
+    pub loss: Option<f64>,
     /// Both values where they differ most.
     pub values: String,
 }
@@ -35,7 +40,7 @@ pub fn compare(
     engine: &mut dyn Engine,
     inputs: &[Tensor],
 ) -> Result<Vec<Layer>> {
-    let graph = &pair.graph;
+    let (graph, is_lossy) = (&pair.graph, is_lossy(&pair.graph));
     let name_of = |value| {
         graph.outputs.iter().position(|&output| output == value).map_or_else(
             || graph.name(value).map(|name| Name::from(last_fused(name))),
@@ -70,16 +75,21 @@ pub fn compare(
             let Some((tensor, candidates)) = name_of(value).and_then(|name| expected.get_key_value(&name)) else {
                 return;
             };
+            let Ok(got) = &graph[value].real(got) else { return };
             let comparable = candidates.iter().filter(|(_, want)| same_type(want, got));
             let measured = comparable.filter_map(|(op, want)| Some((op, want, Difference::between(want, got).ok()?)));
             if let Some((op, want, difference)) = measured.min_by(|a, b| a.2.error.total_cmp(&b.2.error)) {
                 let values =
                     if difference.at.is_some() { difference.describe(want, got) } else { "both sides agree".into() };
+                let mut deviation = Deviation::default();
+                let is_measured = is_lossy && deviation.add(want, got).is_ok();
                 layers.push(Layer {
                     tensor: tensor.clone(),
                     op: op.clone(),
                     operator: node.op.name(),
-                    error: difference.error,
+                    value,
+                    error: if is_measured { deviation.error() } else { difference.error },
+                    loss: None,
                     values,
                 });
             }

@@ -6,8 +6,11 @@ mod evaluate;
 mod hints;
 mod inputs;
 mod layers;
+mod lossy;
 mod pairing;
 mod trial;
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use compare::Difference;
@@ -15,22 +18,24 @@ pub use evaluate::Evaluator;
 use inputs::{InputMaker, STYLE_COUNT};
 pub use layers::Layer;
 use pairing::Pair;
-pub use pairing::bind_data;
 use trial::{Agreement, Mismatch, Sides, Trial};
 
 use crate::import::Source;
 use crate::ir::{Graph, Model, Op, Type};
-use crate::runtime::{Device, Precision};
+use crate::runtime::{Device, Precision, bind_data};
 use crate::tensor::{NamedTensors, Tensor};
 
 /// Every layer rounds to float16 there, and the errors add up.
 const FLOAT16_GPU_TOLERANCE: f64 = 3e-2;
+const GIVE_DATA: &str = "give real inputs with --data FILE.npz";
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub devices: Vec<Device>,
     /// Real inputs, for each signature that they name the inputs of.
     pub data: Option<NamedTensors>,
+    /// Calibration samples by signature. They serve where `data` does not.
+    pub samples: BTreeMap<String, Vec<Vec<Tensor>>>,
     pub tolerance: Option<f64>,
     /// Whether to compare layer by layer even where the outputs agree.
     pub layers: bool,
@@ -88,6 +93,9 @@ pub fn verify(source: &Source, model: &Model, options: &Options) -> Result<Vec<C
             let data = options.data.as_ref().filter(|_| data_fits_none || is_named(pair));
             let mut check = match (pair.input_types(), data) {
                 (Err(message), _) => differs(message),
+                (Ok(types), data) if lossy::is_lossy(&pair.graph) => {
+                    lossy::check(&mut sides, pair, &types, data, options)?
+                }
                 (Ok(types), Some(data)) => {
                     check_on(&mut sides, pair, &bind_data(data, &pair.source.inputs, &types)?, options)?
                 }
@@ -116,6 +124,13 @@ impl Check {
     /// The signature, and the device if the check got as far as one.
     pub fn place(&self) -> String {
         if self.device.is_empty() { self.signature.clone() } else { format!("{} on {}", self.signature, self.device) }
+    }
+
+    /// The layers of a quantized file with what each loses, the worst first.
+    pub fn largest_losses(&self) -> Vec<(&Layer, f64)> {
+        let mut losses: Vec<_> = self.layers.iter().filter_map(|layer| Some((layer, layer.loss?))).collect();
+        losses.sort_by(|a, b| b.1.total_cmp(&a.1));
+        losses
     }
 
     fn new(verdict: Verdict) -> Self {
@@ -276,5 +291,5 @@ fn check_on_made_inputs<'a>(sides: &mut Sides<'a>, pair: &'a Pair, types: &[Type
         (None, None) => "no inputs of these types can be made".into(),
         (Some(_), _) => "the outputs were the same for every input that was tried".into(),
     };
-    Ok(Check::new(Verdict::NotVerified { reason, remedy: "give real inputs with --data FILE.npz" }))
+    Ok(Check::new(Verdict::NotVerified { reason, remedy: GIVE_DATA }))
 }

@@ -97,10 +97,14 @@ impl<'a> Sides<'a> {
         Ok(trial)
     }
 
+    pub fn call_each(&mut self, pair: &Pair, inputs: &[Tensor]) -> (Result<Vec<Answer>>, Result<Vec<Tensor>>) {
+        let (evaluator, engine) = (&mut self.evaluator, &mut *self.engine);
+        rayon::join(|| evaluator.call(&pair.source.graph, inputs, None), || engine.call(&pair.graph, inputs, None))
+    }
+
     fn call_both(&mut self, pair: &Pair, inputs: &[Tensor], noisy_runs: u64) -> Result<Trial> {
-        let (before, evaluator, engine) = (self.evaluator.clone(), &mut self.evaluator, &mut *self.engine);
-        let (answers, results) =
-            rayon::join(|| evaluator.call(&pair.source.graph, inputs, None), || engine.call(&pair.graph, inputs, None));
+        let before = self.evaluator.clone();
+        let (answers, results) = self.call_each(pair, inputs);
         let (answers, results) = match (answers, results) {
             (Ok(answers), Ok(results)) => (answers, results),
             (Err(error), _)
@@ -168,7 +172,7 @@ impl<'a> Sides<'a> {
 }
 
 /// An error's message and node, on one line.
-fn brief(error: anyhow::Error) -> String {
+pub fn brief(error: anyhow::Error) -> String {
     let error = Diagnostic::from_error("", error);
     error.node.map_or(error.message.clone(), |node| format!("at `{node}`, {}", error.message))
 }

@@ -43,8 +43,25 @@ fn section(number: usize, check: &Check) -> String {
         }
     };
     let notes = join(check.notes.iter().map(|note| format!("<p>Note: {}.</p>", text(note))), "");
-    let layers = if check.layers.is_empty() { String::new() } else { plot(number, check) + &table(number, check) };
+    let layers = if check.layers.is_empty() {
+        String::new()
+    } else {
+        losses(check) + &plot(number, check) + &table(number, check)
+    };
     format!("<h2>{}</h2>\n{verdict}{notes}\n{layers}", text(&check.place()))
+}
+
+fn losses(check: &Check) -> String {
+    const SHOWN: usize = 10;
+    let item = |(layer, loss): (&Layer, f64)| {
+        format!("<li><code>{}</code> ({}): {loss:.1e}\n", text(&layer.tensor), layer.operator)
+    };
+    match join(check.largest_losses().into_iter().take(SHOWN).map(item), "") {
+        items if items.is_empty() => items,
+        items => {
+            format!("<p>The layers that lose most. <code>--keep-float</code> spares them.</p>\n<ol>\n{items}</ol>\n")
+        }
+    }
 }
 
 fn class(layer: &Layer, check: &Check) -> &'static str {
@@ -94,8 +111,12 @@ fn plot(number: usize, check: &Check) -> String {
         );
         format!("<a href=\"#layer-{number}-{at}\">{dot}</a>")
     }));
+    let measure = match check.layers.iter().any(|layer| layer.loss.is_some()) {
+        true => "root mean square error, as a share of its own root mean square",
+        false => "largest error, as a share of its largest magnitude",
+    };
     format!(
-        "<p>Each tensor's largest error, as a share of its largest magnitude:</p>\n\
+        "<p>Each tensor's {measure}:</p>\n\
          <svg viewBox=\"0 0 {WIDTH} {HEIGHT}\" aria-label=\"The error layer by layer\">\n{}\n</svg>\n",
         parts.join("\n")
     )
@@ -103,7 +124,7 @@ fn plot(number: usize, check: &Check) -> String {
 
 fn table(number: usize, check: &Check) -> String {
     let rows = check.layers.iter().enumerate().map(|(at, layer)| {
-        let Layer { tensor, op, operator, error, values } = layer;
+        let Layer { tensor, op, operator, error, values, .. } = layer;
         let cells = format!("<td>{}<td>{}<td>{}<td>{operator}<td>{error:.1e}", at + 1, text(tensor), text(op));
         format!("<tr id=\"layer-{number}-{at}\"{} title=\"{}\">{cells}\n", class(layer, check), text(values))
     });

@@ -42,6 +42,10 @@ fn layer(layer: &Layer) -> Value {
     json!({ "tensor": *layer.tensor, "op": *layer.op, "operator": layer.operator, "error": layer.error, "values": layer.values })
 }
 
+fn loss((layer, loss): (&Layer, f64)) -> Value {
+    json!({ "tensor": *layer.tensor, "operator": layer.operator, "loss": loss })
+}
+
 fn check(check: &Check) -> Value {
     let (verdict, largest_error, message, first) = match &check.verdict {
         Verdict::Verified { largest_error } => ("verified", Some(largest_error), None, None),
@@ -57,6 +61,7 @@ fn check(check: &Check) -> Value {
         "message": message,
         "first_difference": first.map(layer),
         "notes": check.notes,
+        "largest_losses": Value::from_iter(check.largest_losses().into_iter().map(loss)),
         "layers": Value::from_iter(check.layers.iter().map(layer)),
     })
 }

@@ -14,10 +14,18 @@ impl tfl::SequenceLstm {
     pub const OPERANDS: usize = 24;
     pub const INPUT_WEIGHTS: Range<usize> = 1..5;
     pub const STATE_WEIGHTS: Range<usize> = 5..9;
+    pub const MATRICES: Range<usize> = 1..9;
     pub const BIASES: Range<usize> = 12..16;
     /// The output and the cell before the first step, or absent for zeros. The runtime overwrites these two tensors.
     pub const STATES: Range<usize> = 18..20;
+
+    /// Runs the operator. `feed_back` is shown each step's output and cell, and gives what the next step reads.
+    pub fn run_with(&self, inputs: &[Tensor], feed_back: FeedBack) -> Result<Tensor> {
+        sequence(self, inputs, feed_back)
+    }
 }
+
+type FeedBack<'a> = &'a mut dyn FnMut(&Tensor, &Tensor) -> Result<Tensor>;
 
 fn sequence_type(op: &tfl::SequenceLstm, inputs: &[&Facts]) -> Result<Type> {
     let (x, [units, depth]) = (float_type(inputs[0])?, inputs[1].dims()?);
@@ -30,7 +38,7 @@ fn sequence_type(op: &tfl::SequenceLstm, inputs: &[&Facts]) -> Result<Type> {
     Ok(x.with_shape([first, second, units].map(Clone::clone)))
 }
 
-fn sequence(op: &tfl::SequenceLstm, inputs: &[Tensor]) -> Result<Tensor> {
+fn sequence(op: &tfl::SequenceLstm, inputs: &[Tensor], feed_back: FeedBack) -> Result<Tensor> {
     use tfl::SequenceLstm as Lstm;
     let extras = [9..12, 16..18, 20..inputs.len()].into_iter().flatten().any(|at| !inputs[at].is_empty());
     let is_plain = !extras && op.activation == Activation::Tanh;
@@ -53,8 +61,9 @@ fn sequence(op: &tfl::SequenceLstm, inputs: &[Tensor]) -> Result<Tensor> {
         if op.cell_clip > 0.0 {
             cell = kernels::unary(Unary::Clamp(-op.cell_clip, op.cell_clip), &cell)?;
         }
-        output = mul(&sigmoid(&gates[3])?, &tanh(&cell)?)?;
-        outputs.push(output.clone());
+        let result = mul(&sigmoid(&gates[3])?, &tanh(&cell)?)?;
+        output = feed_back(&result, &cell)?;
+        outputs.push(result);
     }
     match outputs[..] {
         [] => Tensor::zeros(output.dtype(), &[first, second, output.dims::<2>()?[1]]),
@@ -63,5 +72,5 @@ fn sequence(op: &tfl::SequenceLstm, inputs: &[Tensor]) -> Result<Tensor> {
 }
 
 semantics! {
-    SequenceLstm(op, inputs) { infer: sequence_type(op, inputs)?, run: sequence(op, inputs)? }
+    SequenceLstm(op, inputs) { infer: sequence_type(op, inputs)?, run: sequence(op, inputs, &mut |output, _| Ok(output.clone()))? }
 }

@@ -1,8 +1,9 @@
 //! Simulated quantization, as float arithmetic. The steps keep TensorFlow's order, whose rounding decides ties.
+//! Constant ranges are noted beside the arithmetic, for the quantizer.
 
 use anyhow::{Context, Result, ensure};
 
-use crate::ir::{Builder, Value, tfl};
+use crate::ir::{Builder, Constant, Value, tfl};
 use crate::kernels::{self, Reduction, clamp};
 use crate::legalize::{Attrs, TfOp};
 use crate::tensor::{DType, Tensor, axis_index};
@@ -37,6 +38,37 @@ fn with_ranges(b: &mut Builder, [x, lows, highs]: [Value; 3], axis: Option<i64>)
     Ok([x, shaped(lows)?, shaped(highs)?])
 }
 
+/// For a range, the step and the least and greatest multiple of it.
+type Levels<'a> = &'a dyn Fn(f32, f32) -> [f32; 3];
+
+/// Weights, rounded at once. `None` unless all operands are constant.
+fn rounded_weights(
+    b: &mut Builder,
+    inputs: [Value; 3],
+    axis: Option<i64>,
+    levels: Levels,
+    eval: impl Fn(&[Tensor; 3]) -> Result<Tensor>,
+) -> Option<Value> {
+    let [x, lows, highs] = inputs.map(|input| b[input].tensor().filter(|tensor| tensor.dtype() == DType::F32));
+    let tensors = [x?.clone(), lows?.clone(), highs?.clone()];
+    let steps = eval_by_range(tensors.each_ref(), axis, |low, high| {
+        let [step, ..] = levels(low, high);
+        move |_| step
+    });
+    Some(b.constant(Constant::in_steps(eval(&tensors).ok()?, steps.ok()?)))
+}
+
+/// `rounded`, marked as `x` on integer levels if there is one constant range and 8 bits hold it.
+fn marked(b: &mut Builder, [x, low, high]: [Value; 3], rounded: Value, levels: Levels) -> Result<Value> {
+    let range = b[low].number().zip(b[high].number()).filter(|_| b[x].dtype == DType::F32);
+    match range.map(|(low, high)| levels(low as f32, high as f32)) {
+        Some([step, least, most]) if step.is_normal() && step > 0.0 && most - least < 256.0 => {
+            b.emit(tfl::FakeQuant { step, least: least as i32, most: most as i32 }, [x, rounded])
+        }
+        _ => Ok(rounded),
+    }
+}
+
 /// Here -1 means one range for all.
 fn range_axis(attrs: &mut Attrs) -> Result<Option<i64>> {
     Ok(Some(attrs.or("axis", -1)?).filter(|&axis| axis != -1))
@@ -56,13 +88,18 @@ impl FakeQuant {
         Ok(Self { least: attrs.or("narrow_range", false)?.into(), most: ((1 << bits) - 1) as f32, axis })
     }
 
+    /// The step, and the integer that stands for zero.
+    fn nudged(&self, low: f32, high: f32) -> (f32, f32) {
+        let step = (high - low) / (self.most - self.least);
+        (step, clamp(self.least - low / step, self.least, self.most).round())
+    }
+
     fn eval(&self, [x, lows, highs]: &[Tensor; 3]) -> Result<Tensor> {
         let Self { least, most, axis } = *self;
         let mut ranges = lows.to_floats()?.into_iter().zip(highs.to_floats()?);
         ensure!(ranges.all(|(low, high)| low <= high), "a range ends below its start");
         eval_by_range([x, lows, highs], axis, |low, high| {
-            let (step, inverse) = ((high - low) / (most - least), (most - least) / (high - low));
-            let zero = clamp(least - low / step, least, most).round();
+            let ((step, zero), inverse) = (self.nudged(low, high), (most - least) / (high - low));
             let (bottom, top) = ((least - zero) * step, (most - zero) * step);
             move |x| match low == high {
                 true => 0.0,
@@ -72,13 +109,21 @@ impl FakeQuant {
     }
 
     fn lower(&self, b: &mut Builder, inputs: [Value; 3]) -> Result<Value> {
+        let levels = |low, high| {
+            let (step, zero) = self.nudged(low, high);
+            [step, self.least - zero, self.most - zero]
+        };
+        if let Some(weights) = rounded_weights(b, inputs, self.axis, &levels, |inputs| self.eval(inputs)) {
+            return Ok(weights);
+        }
         let (least, most, inputs) = (f64::from(self.least), f64::from(self.most), with_ranges(b, inputs, self.axis)?);
-        b.formula(inputs, |[x, low, high]| {
+        let rounded = b.formula(inputs, |[x, low, high]| {
             let (step, width) = ((high - low) / (most - least), (high - low).unless(high.equals(low), 1.0));
             let zero = ((least - low / (width / (most - least))).clamp(least, most) + 0.5).floor();
             let (bottom, top) = ((least - zero) * step, (most - zero) * step);
             ((x.clamp(bottom, top) - bottom) * ((most - least) / width) + (0.5 + least - zero)).floor() * step
-        })
+        })?;
+        marked(b, inputs, rounded, &levels)
     }
 }
 
@@ -128,6 +173,14 @@ impl RoundTrip {
         Ok([if self.signed { i64::from(self.narrow) - count } else { 0 } as f32, (count - 1) as f32])
     }
 
+    /// The factor from reals to integers, the step, and the least and greatest result.
+    fn fitted([least, most]: [f32; 2], low: f32, high: f32) -> [f32; 4] {
+        let [below, above] =
+            [(least, low), (most, high)].map(|(level, end)| if level * end > 0.0 { level / end } else { f32::MAX });
+        let step = if below < above { low / least } else { high / most };
+        if below < above { [below, step, low, most * step] } else { [above, step, least * step, high] }
+    }
+
     /// The axes that one range spans.
     fn spanned(&self, rank: usize) -> Result<Vec<i64>> {
         let own = self.axis.map(|axis| axis_index(axis, rank)).transpose()?;
@@ -142,10 +195,7 @@ impl RoundTrip {
         };
         let rounded =
             eval_by_range([x, &end(lows, Reduction::Min)?, &end(highs, Reduction::Max)?], self.axis, |low, high| {
-                let [below, above] = [(least, low), (most, high)]
-                    .map(|(level, end)| if level * end > 0.0 { level / end } else { f32::MAX });
-                let (scale, step) = if below < above { (below, low / least) } else { (above, high / most) };
-                let (bottom, top) = if below < above { (low, most * step) } else { (least * step, high) };
+                let [scale, step, bottom, top] = Self::fitted([least, most], low, high);
                 move |x| {
                     let scaled = scale * if self.range_given { clamp(x, bottom, top) } else { x };
                     step * if self.halves_up { (scaled + 0.5).floor() } else { scaled.round_ties_even() }
@@ -156,9 +206,16 @@ impl RoundTrip {
 
     fn lower(&self, b: &mut Builder, inputs @ [x, ..]: [Value; 3]) -> Result<Value> {
         b.require_floats(x, "input")?;
-        let ([least, most], spanned) = (self.levels()?.map(f64::from), self.spanned(b[x].rank())?);
+        let (ends, spanned) = (self.levels()?, self.spanned(b[x].rank())?);
+        let (levels, [least, most]) =
+            (|low, high| [Self::fitted(ends, low, high)[1], ends[0], ends[1]], ends.map(f64::from));
+        if self.range_given
+            && let Some(weights) = rounded_weights(b, inputs, self.axis, &levels, |inputs| self.eval(inputs))
+        {
+            return Ok(weights);
+        }
         let inputs = if self.range_given { with_ranges(b, inputs, self.axis)? } else { inputs };
-        b.formula(inputs, |[x, mut low, mut high]| {
+        let rounded = b.formula(inputs, |[x, mut low, mut high]| {
             if !self.range_given {
                 low = x.with_ints(tfl::ReduceMin { keep_dims: true }, &spanned);
                 high = x.with_ints(tfl::ReduceMax { keep_dims: true }, &spanned);
@@ -170,7 +227,8 @@ impl RoundTrip {
             let (bottom, top) = ((step * least).unless(from_below, low), high.unless(from_below, step * most));
             let scaled = if self.range_given { x.clamp(bottom, top) } else { x } * below.min(above);
             (if self.halves_up { (scaled + 0.5).floor() } else { scaled.round() }) * step
-        })
+        })?;
+        if self.range_given { marked(b, inputs, rounded, &levels) } else { Ok(rounded) }
     }
 }
 

@@ -1,0 +1,89 @@
+//! The flags for quantizing, and what is said about the result.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use regex_lite::Regex;
+
+use crate::diagnostic::{Diagnostic, counted, join, quoted_list};
+use crate::quantize::{Mode, Options, Outcome, Samples};
+use crate::tensor::DType;
+use crate::verify::Check;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum IoType {
+    Int8,
+    Uint8,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Quantizing")]
+pub struct QuantizeArgs {
+    /// Store weights, and with int8 or int16 also activations, in fewer bits
+    #[arg(long, value_name = "MODE")]
+    quantize: Option<Mode>,
+    /// Samples to take ranges from, or a folder of such files. The first axis of each array counts the samples
+    /// [default: the ranges of the graph's FakeQuant nodes]
+    #[arg(long, value_name = "FILE.npz", requires = "quantize")]
+    calibration: Option<PathBuf>,
+    /// Make float inputs and outputs integers, and refuse any operator that would stay float
+    #[arg(long, value_name = "TYPE", requires = "quantize")]
+    io_type: Option<IoType>,
+    /// Leave in float each operator whose node or output has a name that matches
+    #[arg(long, value_name = "REGEX", requires = "quantize")]
+    keep_float: Option<Regex>,
+}
+
+impl QuantizeArgs {
+    pub fn options(&self) -> Result<Option<Options>> {
+        let Some(mode) = self.quantize else { return Ok(None) };
+        let needs = |flag: &str, modes: &str| {
+            let error = Diagnostic::new("bad-flag", format!("{flag} has no effect with --quantize {}", name(mode)));
+            error.help(format!("leave it out, or use --quantize {modes}"))
+        };
+        ensure!(self.calibration.is_none() || mode.integers().is_some(), needs("--calibration", "int8 or int16"));
+        ensure!(self.io_type.is_none() || mode == Mode::Int8, needs("--io-type", "int8"));
+        let io_type = self.io_type.map(|io_type| if matches!(io_type, IoType::Int8) { DType::I8 } else { DType::U8 });
+        Ok(Some(Options {
+            calibration: self.calibration.as_deref().map(Samples::open).transpose()?,
+            input_type: io_type,
+            output_type: io_type,
+            keep_float: self.keep_float.clone(),
+            ..Options::new(mode)
+        }))
+    }
+}
+
+fn name(mode: Mode) -> String {
+    format!("{mode:?}").to_lowercase()
+}
+
+pub fn summary(outcome: &Outcome) -> Vec<String> {
+    const NAMES_SHOWN: usize = 3;
+    let ranges = match outcome.sample_count {
+        0 => String::new(),
+        count => format!(", with ranges from {}", counted(count, "sample")),
+    };
+    let floats = outcome.floats.iter().map(|((reason, operator), nodes)| {
+        let (names, more) =
+            (quoted_list(nodes.iter().take(NAMES_SHOWN)), if nodes.len() > NAMES_SHOWN { ", ..." } else { "" });
+        format!("  stays float: {} {operator} ({names}{more}): {}", nodes.len(), reason.text())
+    });
+    [format!("quantized to {}{ranges}", name(outcome.mode))].into_iter().chain(floats).collect()
+}
+
+/// Adds the layers that lose most to the error about a quantized file that collapses, or gives back another error.
+pub fn explain_collapse(error: Diagnostic, check: &Check) -> Diagnostic {
+    let losses = check.largest_losses();
+    if losses.is_empty() {
+        return error;
+    }
+    let listed = losses
+        .iter()
+        .take(3)
+        .map(|(layer, loss)| format!("`{}` ({}, {:.1}%)", layer.tensor, layer.operator, 100.0 * loss));
+    error
+        .note(format!("the layers that lose most are {}", join(listed, ", ")))
+        .help("spare those with --keep-float REGEX, quantize to a wider type, or accept the loss with --tolerance")
+}

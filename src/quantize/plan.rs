@@ -1,0 +1,119 @@
+//! Decides, from the outputs backward, which operators can run on integers and which grid suits each tensor.
+
+use rayon::prelude::*;
+
+use super::grid::Grid;
+use super::statistics::Seen;
+use super::{Options, Reason};
+use crate::ir::{Class, Graph, Node, Op, Scales, Value};
+use crate::tensor::DType;
+
+pub struct Plan {
+    pub dtype: DType,
+    /// Empty without calibration.
+    seen: Vec<Seen>,
+    /// For each node, why it cannot run on integers.
+    pub obstacles: Vec<Option<Reason>>,
+    /// For each value, the grid that it should have unless its producer dictates one.
+    grids: Vec<Option<Grid>>,
+    /// For each value, whether something will want it as integers.
+    wanted: Vec<bool>,
+}
+
+/// The float operands that an integer kernel takes as integers, but for weights.
+pub fn activations<'a>(graph: &'a Graph, node: &'a Node) -> impl Iterator<Item = (usize, Value)> + Clone + 'a {
+    let (spec, layer) = (node.op.spec(), node.op.weighted());
+    node.inputs.iter().copied().enumerate().filter(move |&(at, input)| {
+        layer.map_or(spec.is_data(at), |layer| at == layer.input) && graph[input].dtype == DType::F32
+    })
+}
+
+fn obstacle(graph: &Graph, node: &Node, dtype: DType, options: &Options) -> Option<Reason> {
+    if !node.op.spec().quantized.contains(&dtype) || activations(graph, node).next().is_none() {
+        return Some(Reason::NoKernel);
+    }
+    (options.spares(graph, node) && !matches!(node.op, Op::FakeQuant(_))).then_some(Reason::Spared)
+}
+
+impl Plan {
+    pub fn new(graph: &Graph, seen: Vec<Seen>, dtype: DType, options: &Options) -> Self {
+        let obstacles = graph.nodes().iter().map(|node| obstacle(graph, node, dtype, options)).collect();
+        let count = graph.value_count();
+        let mut plan = Self { dtype, seen, obstacles, grids: vec![None; count], wanted: vec![false; count] };
+        let readers = sole_readers(graph);
+        plan.fit_grids(graph, &readers);
+        graph.outputs.iter().for_each(|output| plan.wanted[output.index()] = options.output_type.is_some());
+        for (node, _) in graph.nodes().iter().zip(&plan.obstacles).rev().filter(|(_, obstacle)| obstacle.is_none()) {
+            // Cutting values off before they are picked is the same as cutting them off afterwards.
+            let passed_back = match (&node.op, node.op.spec().scales, &node.outputs[..]) {
+                (Op::FakeQuant(op), _, [output]) => {
+                    (plan.grids[output.index()], plan.wanted[output.index()]) =
+                        (Some(Grid::of_steps(op.step, op.most.into(), dtype)), true);
+                    plan.grids[output.index()]
+                }
+                (_, Scales::Picks, [output]) => plan.grids[output.index()],
+                _ => None,
+            };
+            let wants = !follows_its_neighbours(node) || node.outputs.iter().any(|output| plan.wanted[output.index()]);
+            for (_, input) in activations(graph, node) {
+                plan.wanted[input.index()] |= wants;
+                let grid = &mut plan.grids[input.index()];
+                *grid = passed_back.filter(|_| readers[input.index()].is_some() || grid.is_none()).or(*grid);
+            }
+        }
+        for (input, &range) in graph.inputs.iter().zip(&options.input_ranges) {
+            plan.grids[input.index()] = Some(Grid::spanning(range, dtype));
+        }
+        plan
+    }
+
+    fn fit_grids(&mut self, graph: &Graph, readers: &[Option<&Node>]) {
+        let mut is_ordered = vec![false; graph.value_count()];
+        for node in graph.nodes().iter().rev() {
+            let passes_on =
+                node.op.spec().class == Class::Moves && node.outputs.iter().any(|at| is_ordered[at.index()]);
+            if passes_on || node.op.spec().scales == Scales::Orders && !matches!(node.op, Op::Shape(_)) {
+                activations(graph, node).for_each(|(_, input)| is_ordered[input.index()] = true);
+            }
+        }
+        let is_a_curve = |op: &&Op| {
+            op.spec().class == Class::Elementwise && op.spec().arity == (1..=1) && !op.spec().quantized.is_empty()
+        };
+        self.grids.par_iter_mut().zip(&self.seen).enumerate().for_each(|(at, (grid, seen))| {
+            *grid = match is_ordered[at] {
+                // Cutting off the greatest values would make them tie.
+                true => seen.range().map(|range| Grid::holding(range, self.dtype)),
+                false => Grid::fitting(seen, readers[at].map(|node| &node.op).filter(is_a_curve), self.dtype),
+            };
+        });
+    }
+
+    pub fn grid(&self, value: Value) -> Option<Grid> {
+        self.grids[value.index()]
+    }
+
+    pub fn seen(&self, value: Value) -> Option<&Seen> {
+        self.seen.get(value.index()).filter(|seen| seen.range().is_some())
+    }
+
+    pub fn is_wanted(&self, value: Value) -> bool {
+        self.wanted[value.index()]
+    }
+}
+
+/// Whether the operator gains nothing from integers unless those before or after it use them.
+pub fn follows_its_neighbours(node: &Node) -> bool {
+    matches!(node.op.spec().scales, Scales::Picks | Scales::Averages | Scales::Orders)
+}
+
+/// For each value, the node that reads its elements, if nothing else does.
+fn sole_readers(graph: &Graph) -> Vec<Option<&Node>> {
+    let (mut uses, mut readers) = (graph.use_counts(), vec![None; graph.value_count()]);
+    for node in graph.nodes() {
+        match node.op {
+            Op::Shape(_) => uses[node.inputs[0].index()] -= 1,
+            _ => node.inputs.iter().for_each(|input| readers[input.index()] = Some(node)),
+        }
+    }
+    readers.into_iter().zip(uses).map(|(reader, uses)| reader.filter(|_| uses == 1)).collect()
+}

@@ -1,0 +1,93 @@
+//! What calibration learns about one tensor. No figure depends on the order of the samples.
+
+use crate::kernels::vectorized;
+
+/// A bin is the sign, the exponent and the first bits of the fraction, so its width is 2% to 3% of its values.
+const DROPPED_BITS: u32 = 18;
+/// Magnitudes from 2⁻³² to 2³² have bins of their own.
+const FIRST_KEY: u32 = (127 - 32) << (23 - DROPPED_BITS);
+const BINS_PER_SIGN: usize = 64 << (23 - DROPPED_BITS);
+/// A larger tensor is counted in the histogram by evenly spaced rows.
+const MOST_COUNTED: usize = 1 << 16;
+/// Sums are kept as whole multiples of this, which add up alike in any order.
+const UNIT: f64 = 1.0 / (1u64 << 40) as f64;
+
+#[derive(Clone, Default)]
+pub struct Seen {
+    /// The least and the greatest value, with zero among them.
+    low: f32,
+    high: f32,
+    has_non_finite: bool,
+    counts: Vec<u32>,
+    /// For each position along the last axis, unless that changes its size.
+    sums: Vec<i128>,
+    rows: u64,
+}
+
+impl Seen {
+    /// `values` is whole rows of `channels`.
+    pub fn add(&mut self, values: &[f32], channels: usize) {
+        if values.is_empty() {
+            return;
+        }
+        let [lows, highs, sums] = channel_figures(values, channels);
+        self.low = lows.into_iter().fold(self.low, f32::min);
+        self.high = highs.into_iter().fold(self.high, f32::max);
+        self.has_non_finite |= sums.iter().any(|sum| !sum.is_finite());
+        if self.rows == 0 {
+            (self.counts, self.sums) = (vec![0; 2 * BINS_PER_SIGN], vec![0; channels]);
+        } else if self.sums.len() != channels {
+            self.sums.clear();
+        }
+        for (total, sum) in self.sums.iter_mut().zip(sums) {
+            *total = total.wrapping_add((f64::from(sum) / UNIT) as i128);
+        }
+        self.rows += (values.len() / channels) as u64;
+        // An odd stride meets every column of an image.
+        for row in values.chunks_exact(channels).step_by((values.len() / MOST_COUNTED) | 1) {
+            for value in row {
+                let key = (value.abs().to_bits() >> DROPPED_BITS).saturating_sub(FIRST_KEY) as usize;
+                let count = &mut self.counts[2 * key.min(BINS_PER_SIGN - 1) + usize::from(value.is_sign_negative())];
+                *count = count.saturating_add(1);
+            }
+        }
+    }
+
+    pub fn range(&self) -> Option<[f32; 2]> {
+        (self.rows > 0 && !self.has_non_finite).then_some([self.low, self.high])
+    }
+
+    /// Empty if the last axis changes its size.
+    pub fn channel_means(&self) -> Vec<f32> {
+        self.sums.iter().map(|&sum| (sum as f64 * UNIT / self.rows as f64) as f32).collect()
+    }
+
+    /// The outer edge and the count of each bin that is not empty, outward from zero to `end`, which is in the range.
+    pub fn bins_toward(&self, end: f32) -> Vec<(f32, u32)> {
+        let edge =
+            |bin: usize| f32::from_bits((FIRST_KEY + bin as u32 + 1) << DROPPED_BITS).min(end.abs()).copysign(end);
+        let counts = self.counts.iter().skip(end.is_sign_negative().into()).step_by(2).enumerate().skip(1);
+        let mut bins: Vec<(f32, u32)> = counts.filter(|(_, count)| **count > 0).map(|(at, &n)| (edge(at), n)).collect();
+        // The rows that were counted may have missed the extreme.
+        bins.extend(bins.last().is_none_or(|last| last.0 != end).then_some((end, 1)));
+        bins
+    }
+}
+
+/// The least value, the greatest and the sum of each channel, each starting from zero.
+pub fn channel_figures(values: &[f32], channels: usize) -> [Vec<f32>; 3] {
+    let [mut lows, mut highs, mut sums] = [(); 3].map(|()| vec![0f32; channels]);
+    vectorized(
+        #[inline(always)]
+        || {
+            for row in values.chunks_exact(channels) {
+                for (((low, high), sum), &value) in lows.iter_mut().zip(&mut highs).zip(&mut sums).zip(row) {
+                    *low = if value < *low { value } else { *low };
+                    *high = if value > *high { value } else { *high };
+                    *sum += value;
+                }
+            }
+        },
+    );
+    [lows, highs, sums]
+}

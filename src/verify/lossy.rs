@@ -1,0 +1,181 @@
+//! Checks a quantized file. It cannot match the model, so its error is measured, and only a collapse fails.
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::compare::{Deviation, finite_share, percent};
+use super::inputs::{InputMaker, STYLE_COUNT};
+use super::pairing::Pair;
+use super::trial::{Sides, brief};
+use super::{Check, GIVE_DATA, Layer, Options, Verdict, is_small};
+use crate::ir::{Effect, Facts, Graph, Node, Op, Type, Value, tfl};
+use crate::runtime::bind_data;
+use crate::tensor::{DType, NamedTensors, Tensor};
+
+/// The root mean square error allowed, as a share of that of the output, by the narrowest type on the way there.
+const FLOAT32_TOLERANCE: f64 = 1e-3;
+const FLOAT16_TOLERANCE: f64 = 0.05;
+const INTEGER_TOLERANCE: f64 = 0.3;
+
+fn own_tolerance(graph: &Graph, node: &Node) -> f64 {
+    match node.op {
+        _ if node.inputs.iter().any(|&input| graph[input].quantization.is_some()) => INTEGER_TOLERANCE,
+        Op::Dequantize(_) => FLOAT16_TOLERANCE,
+        _ => FLOAT32_TOLERANCE,
+    }
+}
+
+fn widest_tolerance(graph: &Graph) -> f64 {
+    let graphs = graph.with_subgraphs().into_iter();
+    graphs.flat_map(|graph| graph.nodes().iter().map(|node| own_tolerance(graph, node))).fold(0.0, f64::max)
+}
+
+pub fn is_lossy(graph: &Graph) -> bool {
+    widest_tolerance(graph) > FLOAT32_TOLERANCE
+}
+
+fn output_tolerances(graph: &Graph) -> Vec<f64> {
+    let (widest, mut tolerances) = (widest_tolerance(graph), vec![FLOAT32_TOLERANCE; graph.value_count()]);
+    for node in graph.nodes() {
+        let is_opaque = node.op.effect() != Effect::Pure || node.op.subgraphs().next().is_some();
+        let own = if is_opaque { widest } else { own_tolerance(graph, node) };
+        let tolerance = node.inputs.iter().map(|input| tolerances[input.index()]).fold(own, f64::max);
+        node.outputs.iter().for_each(|output| tolerances[output.index()] = tolerance);
+    }
+    graph.outputs.iter().map(|output| tolerances[output.index()]).collect()
+}
+
+/// The graph with floats in place of the quantized inputs and outputs that a caller would convert.
+pub fn with_float_ends(graph: Graph, source_inputs: &[Type]) -> Graph {
+    if !graph.inputs.iter().chain(&graph.outputs).any(|&end| graph[end].quantization.is_some()) {
+        return graph;
+    }
+    let (mut wrapped, origin) = (graph.without_nodes(), "".into());
+    let real = |value: Value| Facts::from(graph[value].with_dtype(DType::F32));
+    for (at, (&input, ty)) in graph.inputs.iter().zip(source_inputs).enumerate() {
+        if graph[input].quantization.is_some() && ty.dtype == DType::F32 {
+            wrapped.inputs[at] = wrapped.add_value(real(input));
+            let (inputs, outputs) = ([wrapped.inputs[at]][..].into(), [input][..].into());
+            wrapped.add_node(Node { op: tfl::Quantize {}.into(), inputs, outputs, origin: "".into() });
+        }
+    }
+    graph.nodes().iter().for_each(|node| wrapped.add_node(node.clone()));
+    for (at, &output) in graph.outputs.iter().enumerate().filter(|(_, output)| graph[**output].quantization.is_some()) {
+        wrapped.outputs[at] = wrapped.add_operator(tfl::Dequantize {}, &[output], real(output), &origin);
+    }
+    wrapped
+}
+
+/// Checks on `data`, else on the calibration samples, else on made inputs.
+pub fn check(
+    sides: &mut Sides,
+    pair: &Pair,
+    types: &[Type],
+    data: Option<&NamedTensors>,
+    options: &Options,
+) -> Result<Check> {
+    let is_small = is_small(&pair.graph);
+    if let Some(data) = data {
+        return measure(sides, pair, &[bind_data(data, &pair.source.inputs, types)?], options);
+    }
+    if let Some(samples) = options.samples.get(&pair.source.key) {
+        return measure(sides, pair, &samples[..samples.len().min(if is_small { 16 } else { 2 })], options);
+    }
+    let has_ranges = pair.graph.nodes().iter().any(|node| matches!(node.op, Op::Quantize(_)));
+    let (mut maker, mut failure) = (InputMaker::new(&pair.graph, types), None);
+    for style in 0..STYLE_COUNT {
+        let samples: Result<Vec<_>> = (0..if is_small { 8 } else { 1 }).map(|_| maker.make(style)).collect();
+        let Ok(samples) = samples else { continue };
+        let mut check = measure(sides, pair, &samples, options)?;
+        match &check.verdict {
+            Verdict::NotVerified { .. } => {}
+            Verdict::Differs { message, .. } if has_ranges => {
+                let reason = format!("{message} on made inputs, which may lie outside the file's ranges");
+                check.verdict = Verdict::NotVerified { reason, remedy: GIVE_DATA };
+            }
+            _ => return Ok(check),
+        }
+        failure.get_or_insert(check);
+    }
+    Ok(failure.unwrap_or(Check::new(Verdict::NotVerified {
+        reason: "no inputs of these types can be made".into(),
+        remedy: GIVE_DATA,
+    })))
+}
+
+fn measure(sides: &mut Sides, pair: &Pair, samples: &[Vec<Tensor>], options: &Options) -> Result<Check> {
+    let not_verified = |reason| Ok(Check::new(Verdict::NotVerified { reason, remedy: GIVE_DATA }));
+    let mut deviations = vec![Deviation::default(); pair.graph.outputs.len()];
+    sides.reset();
+    for inputs in samples {
+        let (answers, results) = match sides.call_each(pair, inputs) {
+            (Ok(answers), Ok(results)) => (answers, results),
+            (Err(error), _) => return not_verified(format!("the source model rejects the inputs: {}", brief(error))),
+            (_, Err(error)) => {
+                let message = format!("the file fails where TensorFlow's graph does not: {}", brief(error));
+                return Ok(Check::new(Verdict::Differs { message, first: None }));
+            }
+        };
+        if answers.iter().all(|answer| finite_share(&answer.tensor) < 0.25) {
+            return not_verified("the outputs are mostly NaN or infinite".into());
+        }
+        for (at, (answer, got)) in answers.iter().zip(&results).enumerate() {
+            // How many boxes or places are found may turn on the rounding.
+            let may_vary =
+                pair.graph[pair.graph.outputs[at]].fixed_shape().is_none() && answer.tensor.shape() != got.shape();
+            if !answer.history.random && !may_vary {
+                deviations[at].add(&answer.tensor, got)?;
+            }
+        }
+    }
+    let tolerances = output_tolerances(&pair.graph).into_iter().map(|own| match options.tolerance {
+        Some(given) => given,
+        None => own.max(sides.tolerance.unwrap_or(0.0)),
+    });
+    let mut check =
+        Check::new(Verdict::Verified { largest_error: deviations.iter().map(Deviation::error).fold(0.0, f64::max) });
+    for ((port, deviation), tolerance) in pair.source.outputs.iter().zip(&deviations).zip(tolerances) {
+        let (name, size, tolerance) = (&port.name, deviation.describe(), allowance(deviation, tolerance));
+        check.notes.push(format!("output {name}: {size}"));
+        if matches!(check.verdict, Verdict::Verified { .. }) {
+            check.tolerance = Some(check.tolerance.map_or(tolerance, |widest| widest.max(tolerance)));
+            if deviation.error() > tolerance {
+                let message =
+                    format!("accuracy collapses at the output `{name}`: {size} (allowed: {})", percent(tolerance));
+                (check.verdict, check.tolerance) = (Verdict::Differs { message, first: None }, Some(tolerance));
+            }
+        }
+    }
+    if options.layers || matches!(check.verdict, Verdict::Differs { .. }) {
+        sides.reset();
+        check.layers = sides.layers(pair, &samples[0])?;
+        share_out_losses(&pair.graph, &mut check.layers);
+    }
+    sides.reset();
+    Ok(check)
+}
+
+/// Rounding may tip any choice between near equals, so classes and indices have collapsed only if most of them change.
+fn allowance(deviation: &Deviation, tolerance: f64) -> f64 {
+    const CHANGES_BY_CHANCE: f64 = 4.0;
+    match deviation.discrete_count() {
+        Some(count) if tolerance > FLOAT32_TOLERANCE => (3.0 * tolerance + CHANGES_BY_CHANCE / count).min(1.0),
+        _ => tolerance,
+    }
+}
+
+/// Errors add up as squares, so a layer's own loss is what its error has beyond that of the layers before it.
+fn share_out_losses(graph: &Graph, layers: &mut [Layer]) {
+    let places: FxHashMap<Value, usize> = layers.iter().enumerate().map(|(at, layer)| (layer.value, at)).collect();
+    let mut errors = vec![0.0; graph.value_count()];
+    for node in graph.nodes() {
+        let before = node.inputs.iter().map(|input| errors[input.index()]).fold(0.0, f64::max);
+        for output in &node.outputs {
+            let layer = places.get(output).map(|&at| &mut layers[at]);
+            errors[output.index()] = layer.as_ref().map_or(before, |layer| layer.error);
+            layer
+                .into_iter()
+                .for_each(|layer| layer.loss = Some((layer.error.powi(2) - before.powi(2)).max(0.0).sqrt()));
+        }
+    }
+}
