@@ -45,7 +45,7 @@ fn check(seed: u64, folder: &Path) -> Result<bool> {
     let source = import::load(&path, &Selection { outputs, ..Selection::default() }, &OpCatalog)?;
     let file = PendingFile::create(&path.with_extension("tflite"))?;
     let options = verify::Options { devices: vec![Device::Cpu], ..verify::Options::default() };
-    let conversion = match tf2lite::convert(&source, &file, &options, &Progress::default())
+    let conversion = match tf2lite::convert(&source, &file, None, options, &Progress::default())
         .map_err(|error| Diagnostics::from_error("", error))
     {
         Ok(conversion) => conversion,
