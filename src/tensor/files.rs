@@ -167,3 +167,28 @@ fn write_error(path: &Path, error: io::Error) -> anyhow::Error {
     let error = Diagnostic::new("unwritable-file", format!("cannot write the file: {error}")).in_file(path);
     error.help("check that its folder exists, is writable and has room").into()
 }
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::process::{Command, Stdio};
+    use std::time::Duration;
+
+    use super::*;
+
+    /// Linux seldom needs a name, so tests of the binary do not reach this. It runs itself as the process to stop.
+    #[test]
+    fn a_signal_removes_a_named_temporary_file() {
+        const FOLDER: &str = "TF2LITE_TEST_FOLDER";
+        if let Some(folder) = std::env::var_os(FOLDER) {
+            let _held = TemporaryName::make(&Path::new(&folder).join("out"), |name| File::create(name)).unwrap();
+            Command::new("sh").args(["-c", "kill -TERM $PPID"]).status().unwrap();
+            std::thread::sleep(Duration::from_secs(30));
+            return;
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        child.arg("a_signal_removes_a_named_temporary_file").env(FOLDER, folder.path()).stdout(Stdio::null());
+        assert_eq!(child.status().unwrap().code(), Some(130));
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    }
+}
