@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::args::{CheckArgs, Devices, ModelArgs, blame_data, check_not_an_input};
-use super::quantize::QuantizeArgs;
+use super::quantize::{self, QuantizeArgs};
 use super::{Status, depfile, diff, print, say, summary};
 use crate::progress::Progress;
 use crate::tensor::files::PendingFile;
@@ -63,7 +63,7 @@ pub fn run(args: Args) -> Result<Status> {
     let checking = args.checking.options(args.verify.unwrap_or(Devices::Cpu))?;
     let quantizing = args.quantizing.options()?;
     let source = progress.stage("reading", || args.model.load())?;
-    let samples = quantizing.iter().flat_map(|options| &options.calibration).flat_map(|samples| samples.files());
+    let samples = quantize::files(quantizing.as_ref());
     let read: Vec<PathBuf> = source.files.iter().chain(&args.checking.data).chain(samples).cloned().collect();
     let written: Vec<&PathBuf> = [&output].into_iter().chain(&args.depfile).chain(&args.checking.report).collect();
     for (at, path) in written.iter().enumerate() {

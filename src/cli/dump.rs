@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use super::args::{ModelArgs, check_not_an_input};
+use super::quantize::{self, QuantizeArgs};
 use super::{Status, print};
+use crate::diagnostic::Diagnostic;
 use crate::dump::{Dump, dot};
 use crate::import::tflite;
 use crate::progress::Progress;
@@ -32,19 +34,24 @@ pub struct Args {
     output: Option<PathBuf>,
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    quantizing: QuantizeArgs,
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let path = &args.model.model;
+    let (path, quantizing) = (&args.model.model, args.quantizing.options()?);
     // A model is converted and read back, so that its dump is that of its file.
     let (bytes, read) = if args.model.is_converted()? {
+        let error = Diagnostic::new("bad-flag", "--quantize does not apply to a .tflite file").in_file(path);
+        ensure!(quantizing.is_none(), error.help("give it when converting"));
         (files::map(path)?, vec![path.clone()])
     } else {
         let (progress, file) = (Progress::on_terminal(), PendingFile::scratch()?);
         let source = progress.stage("reading", || args.model.load())?;
-        let (model, _) = crate::translate(&source, None, &progress).map_err(|error| args.model.blame(error))?;
-        file.write(|out| crate::export::write(&model, out))?;
-        (file.contents()?, source.files)
+        let unverified = crate::verify::Options::default();
+        crate::convert(&source, &file, quantizing.as_ref(), unverified, &progress)
+            .map_err(|error| args.model.blame(error))?;
+        (file.contents()?, source.files.iter().chain(quantize::files(quantizing.as_ref())).cloned().collect())
     };
     let wanted = &args.model.signature;
     let text = match args.format {

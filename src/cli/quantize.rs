@@ -55,6 +55,11 @@ impl QuantizeArgs {
     }
 }
 
+/// The files that calibrating reads.
+pub fn files(options: Option<&Options>) -> &[PathBuf] {
+    options.and_then(|options| options.calibration.as_ref()).map_or(&[], Samples::files)
+}
+
 fn name(mode: Mode) -> String {
     format!("{mode:?}").to_lowercase()
 }

@@ -28,7 +28,7 @@ enum Meaning {
     Only(&'static [&'static str], &'static str),
 }
 
-const QUANTIZATION: &str = "the quantization flags of tflite_convert are not supported";
+const QUANTIZATION: &str = "use `tf2lite convert MODEL --quantize MODE`";
 const DRAWING: &str = "draw the result with `tf2lite dump FILE.tflite --format dot`";
 const KERAS: &str = "export a SavedModel and give it as --saved_model_dir: \
     python -c \"import keras; keras.models.load_model('model.h5').export('saved_model')\"";
@@ -132,10 +132,9 @@ fn bad_flag(message: String) -> Diagnostic {
 
 /// As in Python's argparse, a value follows `=` or a space, and the last of a repeated flag counts.
 fn parse(arguments: &[OsString]) -> Result<Given> {
-    let text =
-        |word: &OsString| word.to_str().map(str::to_owned).ok_or_else(|| bad_flag(format!("{word:?} is not UTF-8")));
-    let words = arguments.iter().map(text).collect::<Result<Vec<_>, _>>()?;
-    let (mut words, mut given) = (words.iter().map(String::as_str).peekable(), Given::new());
+    let words = arguments.iter().map(|word| word.to_str().ok_or(word)).collect::<Result<Vec<_>, _>>();
+    let words = words.map_err(|word| bad_flag(format!("{word:?} is not UTF-8")))?;
+    let (mut words, mut given) = (words.into_iter().peekable(), Given::new());
     while let Some(word) = words.next() {
         let (flag, value) = word.split_once('=').map_or((word, None), |(flag, value)| (flag, Some(value)));
         let Some(&(name, form, _)) = FLAGS.iter().find(|(name, ..)| flag.strip_prefix("--") == Some(name)) else {

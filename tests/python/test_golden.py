@@ -6,6 +6,7 @@ import re
 import shutil
 
 import flatbuffers
+import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from graphs import kernel, node, placeholder, residual_layers
@@ -43,6 +44,14 @@ def test_a_model_and_its_file_have_one_dump(case, converted, tmp_path):
     operators = sum(len(graph.operators or []) for graph in unpack(converted).subgraphs)
     assert len(re.findall(r"^ +(?:do|%.* =) \S+\(", dump.read_text(), re.MULTILINE)) == operators
     assert len(re.findall(r"^ +g\d+_op\d+ \[", tf2lite("dump", converted, "--format", "dot").stdout, re.M)) == operators
+
+
+@pytest.mark.parametrize("mode", ["fp16", "dynamic", "int8"])
+def test_so_do_a_quantized_model_and_its_file(tmp_path, mode):
+    np.savez(tmp_path / "samples.npz", image=np.random.default_rng(0).uniform(-2, 2, [8, 16, 16, 3]).astype("float32"))
+    words = MODELS / "convnet/model", "--quantize", mode, *["--calibration", "samples.npz"] * (mode == "int8")
+    tf2lite("dump", *words, "-o", "model.golden", cwd=tmp_path)
+    tf2lite("convert", *words, "-o", "model.golden", "--check", cwd=tmp_path)
 
 
 def test_bytes_do_not_depend_on_threads_or_folder(case, converted, tmp_path):
