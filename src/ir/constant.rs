@@ -6,7 +6,6 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, bail, ensure};
-use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use crate::kernels::{View, fill_rows, vectorized};
@@ -55,15 +54,6 @@ impl Scaling {
             },
         );
     }
-}
-
-/// Eight running sums, which the compiler keeps in vectors.
-fn dot(row: &[[u8; 4]], vector: &[f32]) -> f32 {
-    let mut lanes = [0f32; 8];
-    for (row, vector) in row.chunks(8).zip(vector.chunks(8)) {
-        lanes.iter_mut().zip(row.iter().zip(vector)).for_each(|(lane, (a, b))| *lane += f32::from_le_bytes(*a) * b);
-    }
-    lanes.iter().sum()
 }
 
 impl From<Tensor> for Constant {
@@ -192,20 +182,17 @@ impl Constant {
         (1usize << 16).next_multiple_of(step)
     }
 
-    /// A float32 matrix times a vector, each sum in a fixed order. The matrix is read a piece at a time.
+    /// A float32 matrix times a vector, each sum in a fixed order. A transposed matrix is read as it is stored.
     pub fn times_vector(&self, vector: &[f32]) -> Result<Vec<f32>> {
         let (&[rows, columns], DType::F32) = (self.shape(), self.dtype()) else {
             bail!("{self:?} is not a float32 matrix")
         };
-        ensure!(columns == vector.len() && columns > 0, "the vector does not suit a matrix of {columns} columns");
-        let step = self.piece_of_rows(columns);
-        let mut sums = vec![0f32; rows];
-        sums.par_chunks_mut(step / columns).enumerate().for_each_init(Vec::new, |scratch, (at, sums)| {
-            let bytes = self.piece(at * step..at * step + sums.len() * columns, scratch);
-            sums.iter_mut()
-                .zip(bytes.as_chunks().0.chunks_exact(columns))
-                .for_each(|(sum, row)| *sum = dot(row, vector));
-        });
+        ensure!(columns == vector.len() && !self.is_empty(), "the vector does not suit a matrix of {columns} columns");
+        let by_column = self.transposed(&[1, 0]);
+        let (values, mut sums) = (by_column.tensor().bytes().as_chunks().0, vec![0f32; rows]);
+        for (column, factor) in values.chunks_exact(rows).zip(vector) {
+            sums.iter_mut().zip(column).for_each(|(sum, value)| *sum += f32::from_le_bytes(*value) * factor);
+        }
         Ok(sums)
     }
 
@@ -213,7 +200,8 @@ impl Constant {
     fn samples(&self) -> Vec<u8> {
         const COUNT: usize = 8;
         let (width, mut bytes) = (self.dtype().width(), Vec::with_capacity(COUNT * self.dtype().width()));
-        for at in (0..COUNT.min(self.len())).map(|nth| nth * (self.len() - 1) / (COUNT.min(self.len()) - 1).max(1)) {
+        // Even steps would walk a square matrix's diagonal, and so miss that it is transposed.
+        for at in (0..COUNT.min(self.len()) as u64).map(|nth| (nth * nth * 0x9e37_79b9 % self.len() as u64) as usize) {
             bytes.extend_from_slice(&self.0.stored.bytes()[self.0.view.source_index(at) * width..][..width]);
             let last = bytes.len() - width;
             self.0.scalings.iter().for_each(|scaling| scaling.apply(at, bytes[last..].as_chunks_mut().0));

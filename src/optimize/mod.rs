@@ -28,6 +28,7 @@ const RULES: &[Rule] = &[
     identities::use_simpler_operator,
     reshapes::merge,
     reshapes::make_constant,
+    reshapes::absorb_into_reduction,
     reshapes::absorb_around_fully_connected,
     broadcasts::absorb,
     broadcasts::postpone,

@@ -39,6 +39,18 @@ pub fn make_constant(r: &mut Rewriter, site: &Site) -> Option<Value> {
     (!is_already).then(|| r.reshaped(site.inputs[0], &ty))?
 }
 
+/// reshape(mean(x)) => mean(x) with the reduced axes kept, where that is the shape. Likewise a sum or a maximum.
+pub fn absorb_into_reduction(r: &mut Rewriter, site: &Site) -> Option<Value> {
+    let reduction = r.sole_producer(*site.inputs.first().filter(|_| is_reshape(site.op))?)?.clone();
+    let keeping: Op = match reduction.op {
+        Op::Mean(_) => tfl::Mean { keep_dims: true }.into(),
+        Op::Sum(_) => tfl::Sum { keep_dims: true }.into(),
+        Op::ReduceMax(_) => tfl::ReduceMax { keep_dims: true }.into(),
+        _ => return None,
+    };
+    r.emit(keeping, reduction.inputs).filter(|&kept| r.same_shape(kept, site.output))
+}
+
 /// reshape(fully_connected(reshape(x))) => the same with one reshape or none, keeping the leading axes.
 pub fn absorb_around_fully_connected(r: &mut Rewriter, site: &Site) -> Option<Value> {
     let layer = r.sole_producer(*site.inputs.first().filter(|_| is_reshape(site.op))?)?.clone();

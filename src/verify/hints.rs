@@ -1,6 +1,6 @@
 //! Works out, from the operators that read a graph's inputs, which values those inputs may take.
 
-use crate::ir::{Class, Dim, Graph, Node, Op};
+use crate::ir::{Class, Dim, Facts, Graph, Node, Op};
 
 /// What a tensor's values should be. Where readers disagree, the later kind here wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,6 +45,7 @@ fn asked(graph: &Graph, node: &Node, operand: usize, of_outputs: Hint) -> Hint {
         (_, 1) if spec.class == Class::Reduces => Hint::Counting,
         (Op::Log(_) | Op::Sqrt(_) | Op::Rsqrt(_) | Op::Pow(_), 0) => Hint::Positive,
         (Op::Mul(_) | Op::Div(_) | Op::Add(_), 0) if first.rank() == 4 && shrinks_pixels(graph, node) => Hint::Pixels,
+        (Op::Conv2D(_), 0) if is_faint(&graph[node.inputs[1]]) => Hint::Pixels,
         (Op::Div(_) | Op::FloorDiv(_) | Op::FloorMod(_) | Op::Pow(_), 1) => Hint::Positive,
         (Op::Cast(op), 0) if op.to.is_float() && first.dtype.is_integer() && is_mask_arithmetic(graph, node) => {
             Hint::Mask
@@ -68,6 +69,16 @@ fn shrinks_pixels(graph: &Graph, node: &Node) -> bool {
     constant
         .and_then(|constant| constant.tensor().to_floats().ok())
         .is_some_and(|values| values.iter().all(|value| usual.contains(value)))
+}
+
+/// Whether a filter on colours shrinks them as much as one does that has a scaling of pixels folded in.
+fn is_faint(filter: &Facts) -> bool {
+    let &[outputs, _, _, 1..=4] = &filter.sizes()[..] else { return false };
+    let squares = filter
+        .tensor()
+        .and_then(|weights| weights.to_floats().ok())
+        .map(|all| all.iter().map(|value| value * value).sum::<f64>());
+    squares.is_some_and(|squares| (squares / outputs as f64).sqrt() < 1.0 / 20.0)
 }
 
 /// Attention masks are wide integers that become floats; pixels are narrow ones.

@@ -31,6 +31,8 @@ def shape_rewrites(folder: Path) -> Case:
         "look_alike_reshape": F(lambda a: tf.reshape(a, [-1, 4]), x, again=[[floats(2, 8)]], becomes="RESHAPE"),
         "reshape_chain": F(lambda a: tf.squeeze(tf.reshape(a, [2, 1, 6]), 1), x, becomes="RESHAPE"),
         "shape_arithmetic": F(flatten_inner, cube, again=[[floats(1, 3, 3, 3)]], becomes="RESHAPE"),
+        "mean_keeps_axes": F(lambda a: tf.reshape(tf.reduce_mean(a, 1), [3, 1]), x, becomes="MEAN"),
+        "mean_in_another_shape": F(lambda a: tf.reshape(tf.reduce_mean(a, 1), [1, 3]), x, becomes="MEAN RESHAPE"),
         "assertion": F(guarded, x, becomes="TANH"),
         "tile_once": F(lambda a: tf.tanh(tf.tile(a, [1, 1])), x, becomes="TANH"),
         "tile_twice": F(lambda a: tf.tile(a, [1, 2]), x, becomes="TILE"),
