@@ -17,6 +17,20 @@ enum IoType {
     Uint8,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum InputType {
+    Float,
+    Int8,
+    Uint8,
+}
+
+fn parse_range(text: &str) -> Result<[f32; 2], &'static str> {
+    let bounds = text.split_once(',').and_then(|(low, high)| Some([low.parse().ok()?, high.parse().ok()?]));
+    bounds
+        .filter(|&[low, high]: &[f32; 2]| low < high && (high - low).is_finite())
+        .ok_or("give two numbers, the lesser first, as in -1,1")
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Quantizing")]
 pub struct QuantizeArgs {
@@ -30,6 +44,15 @@ pub struct QuantizeArgs {
     /// Make float inputs and outputs integers, and refuse any operator that would stay float
     #[arg(long, value_name = "TYPE", requires = "quantize")]
     io_type: Option<IoType>,
+    /// The same for the inputs alone
+    #[arg(long, value_name = "TYPE", requires = "quantize")]
+    input_type: Option<InputType>,
+    /// The real range of an input, in place of a calibrated one. Repeat it for each input, in order
+    #[arg(long, value_name = "MIN,MAX", requires = "quantize", value_parser = parse_range, allow_hyphen_values = true)]
+    input_range: Vec<[f32; 2]>,
+    /// The range of each tensor that has no other
+    #[arg(long, value_name = "MIN,MAX", requires = "quantize", value_parser = parse_range, allow_hyphen_values = true)]
+    default_range: Option<[f32; 2]>,
     /// Leave in float each operator whose node or output has a name that matches
     #[arg(long, value_name = "REGEX", requires = "quantize")]
     keep_float: Option<Regex>,
@@ -44,13 +67,22 @@ impl QuantizeArgs {
         };
         ensure!(self.calibration.is_none() || mode.integers().is_some(), needs("--calibration", "int8 or int16"));
         ensure!(self.io_type.is_none() || mode == Mode::Int8, needs("--io-type", "int8"));
+        ensure!(self.input_type.is_none() || mode == Mode::Int8, needs("--input-type", "int8"));
+        let has_ranges = !self.input_range.is_empty() || self.default_range.is_some();
+        ensure!(!has_ranges || mode.integers().is_some(), needs("a range", "int8 or int16"));
         let io_type = self.io_type.map(|io_type| if matches!(io_type, IoType::Int8) { DType::I8 } else { DType::U8 });
         Ok(Some(Options {
             calibration: self.calibration.as_deref().map(Samples::open).transpose()?,
-            input_type: io_type,
+            input_type: self.input_type.map_or(io_type, |given| match given {
+                InputType::Float => None,
+                InputType::Int8 => Some(DType::I8),
+                InputType::Uint8 => Some(DType::U8),
+            }),
+            input_ranges: self.input_range.clone(),
+            default_range: self.default_range,
             output_type: io_type,
             keep_float: self.keep_float.clone(),
-            ..Options::new(mode)
+            mode,
         }))
     }
 }

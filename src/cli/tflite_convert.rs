@@ -56,15 +56,15 @@ const FLAGS: &[(&str, Form, Meaning)] = {
         ("dump_graphviz_dir", Text, Only(&[], DRAWING)),
         ("dump_graphviz_video", Switch, Only(&["false"], DRAWING)),
         ("conversion_summary_dir", Text, Only(&[], "use `tf2lite convert MODEL --report FILE.html`")),
-        ("inference_type", Text, Only(&["FLOAT"], QUANTIZATION)),
-        ("inference_input_type", Text, Only(&["FLOAT"], QUANTIZATION)),
-        ("mean_values", Text, Only(&[], QUANTIZATION)),
-        ("std_dev_values", Text, Only(&[], QUANTIZATION)),
-        ("default_ranges_min", Text, Only(&[], QUANTIZATION)),
-        ("default_ranges_max", Text, Only(&[], QUANTIZATION)),
-        ("post_training_quantize", Switch, Only(&["false"], QUANTIZATION)),
-        ("quantize_weights", Switch, Only(&["false"], QUANTIZATION)),
-        ("quantize_to_float16", Switch, Only(&["false"], QUANTIZATION)),
+        ("inference_type", Text, Computed(inference_type)),
+        ("inference_input_type", Text, Computed(input_type)),
+        ("mean_values", Text, Computed(input_ranges)),
+        ("std_dev_values", Text, Computed(|_, given| paired_with("mean_values", given).map(|_| Vec::new()))),
+        ("default_ranges_min", Text, Computed(default_range)),
+        ("default_ranges_max", Text, Computed(|_, given| paired_with("default_ranges_min", given).map(|_| Vec::new()))),
+        ("post_training_quantize", Switch, Computed(quantize_weights)),
+        ("quantize_weights", Switch, Computed(quantize_weights)),
+        ("quantize_to_float16", Switch, Computed(float16)),
         ("reorder_across_fake_quant", Switch, Only(&["false"], QUANTIZATION)),
         ("change_concat_input_ranges", Text, Only(&["false"], QUANTIZATION)),
         ("experimental_new_quantizer", Switch, Only(&[], QUANTIZATION)),
@@ -103,6 +103,82 @@ fn target_ops(sets: &str, _: &Given) -> Result<Vec<String>, String> {
         ["SELECT_TF_OPS", "TFLITE_BUILTINS"] => Ok(vec!["--allow-select-tf-ops".into()]),
         _ => Err("give TFLITE_BUILTINS or TFLITE_BUILTINS,SELECT_TF_OPS".into()),
     }
+}
+
+fn paired_with<'a>(other: &str, given: &'a Given) -> Result<&'a String, String> {
+    given.get(other).ok_or_else(|| format!("give --{other} too"))
+}
+
+fn is_on(switch: &str, given: &Given) -> bool {
+    given.get(switch).is_some_and(|value| value == "true")
+}
+
+/// Our name for the type that a flag gives, or `float` if it is left out.
+fn type_in(flag: &str, given: &Given) -> Result<&'static str, String> {
+    match given.get(flag).map(|value| value.to_uppercase()).as_deref() {
+        None | Some("FLOAT") => Ok("float"),
+        Some("INT8") => Ok("int8"),
+        Some("UINT8" | "QUANTIZED_UINT8") => Ok("uint8"),
+        Some(_) => Err(format!("give --{flag} as FLOAT, INT8 or UINT8")),
+    }
+}
+
+fn integer_type(given: &Given) -> Result<&'static str, String> {
+    Some(type_in("inference_type", given)?)
+        .filter(|&name| name != "float")
+        .ok_or("give --inference_type=INT8 or UINT8 too".into())
+}
+
+fn inference_type(_: &str, given: &Given) -> Result<Vec<String>, String> {
+    Ok(match type_in("inference_type", given)? {
+        "float" => Vec::new(),
+        name => vec!["--quantize=int8".into(), format!("--io-type={name}")],
+    })
+}
+
+fn input_type(_: &str, given: &Given) -> Result<Vec<String>, String> {
+    match (type_in("inference_input_type", given)?, integer_type(given)) {
+        ("float", Err(_)) => Ok(Vec::new()),
+        (name, inner) => inner.map(|_| vec![format!("--input-type={name}")]),
+    }
+}
+
+/// An input's integer `q` stands for `(q - mean) / deviation`.
+fn input_ranges(means: &str, given: &Given) -> Result<Vec<String>, String> {
+    let numbers =
+        |list: &str| list.split(',').map(|number| number.trim().parse::<f64>()).collect::<Result<Vec<_>, _>>();
+    let (Ok(means), Ok(deviations)) = (numbers(means), numbers(paired_with("std_dev_values", given)?)) else {
+        return Err("give numbers, with commas between them".into());
+    };
+    if means.len() != deviations.len() || means.len() > 1 && !given.contains_key("input_arrays") {
+        return Err("give one mean and one deviation for each of --input_arrays".into());
+    }
+    let name =
+        Some(type_in("inference_input_type", given)?).filter(|&name| name != "float").unwrap_or(integer_type(given)?);
+    let least = if name == "int8" { -128.0 } else { 0.0 };
+    let range = |(mean, deviation): (&f64, f64)| {
+        format!("--input-range={},{}", (least - mean) / deviation, (least + 255.0 - mean) / deviation)
+    };
+    Ok(means.iter().zip(deviations).map(range).collect())
+}
+
+fn default_range(least: &str, given: &Given) -> Result<Vec<String>, String> {
+    integer_type(given)
+        .and(paired_with("default_ranges_max", given))
+        .map(|most| vec![format!("--default-range={least},{most}")])
+}
+
+fn quantize_weights(on: &str, given: &Given) -> Result<Vec<String>, String> {
+    if on == "true" && integer_type(given).is_ok() {
+        return Err("leave out either it or --inference_type".into());
+    }
+    let mode = if is_on("quantize_to_float16", given) { "fp16" } else { "dynamic" };
+    Ok(Vec::from_iter((on == "true").then(|| format!("--quantize={mode}"))))
+}
+
+fn float16(on: &str, given: &Given) -> Result<Vec<String>, String> {
+    let has_effect = is_on("post_training_quantize", given) || is_on("quantize_weights", given);
+    if on == "true" && !has_effect { Err("give --post_training_quantize too".into()) } else { Ok(Vec::new()) }
 }
 
 /// The flags in a command line, if they are meant for `tflite_convert`. Its flags have underscores, and ours have none.

@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 from graphs import node, placeholder
 from stored import BINARY, MODELS, tf2lite, unpack
 
@@ -30,6 +31,8 @@ def assert_same_file(folder, theirs, ours):
         ("--saved_model_signature_key=score,embed --experimental_new_converter=True", ""),
         ("--enable_v1_converter --saved_model_signature_key=embed --inference_type=float", "--signature embed"),
         ("--target_ops=TFLITE_BUILTINS --allow_custom_ops false --output_format=TFLITE", ""),
+        ("--post_training_quantize", "--quantize dynamic"),
+        ("--post_training_quantize --quantize_to_float16", "--quantize fp16"),
     ],
 )
 def test_a_saved_model(tmp_path, theirs, ours):
@@ -92,3 +95,14 @@ def test_a_flag_is_refused_by_name(tmp_path, flag):
     said = tf2lite(f"--saved_model_dir={CONVNET}", "--output_file=out", flag, cwd=tmp_path, status=2).stderr
     assert flag.split("=")[0] in said
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("kind", "dtype", "mean"), [("QUANTIZED_UINT8", "uint8", 120), ("INT8", "int8", -8)])
+def test_integer_inference_keeps_the_given_ranges(kind, dtype, mean, tmp_path):
+    ranges = [f"--mean_values={mean}", "--std_dev_values=64", "--default_ranges_min=0", "--default_ranges_max=25.5"]
+    files = [f"--saved_model_dir={MODELS / 'saved_model_v1/model'}", f"--output_file={tmp_path / 'model.tflite'}"]
+    tf2lite(*files, f"--inference_type={kind}", *ranges)
+    interpreter = Interpreter(model_path=str(tmp_path / "model.tflite"))
+    (given,), (taken,) = interpreter.get_input_details(), interpreter.get_output_details()
+    assert (given["dtype"].__name__, given["quantization"]) == (dtype, (1 / 64, mean))
+    assert (taken["dtype"].__name__, taken["quantization"][0]) == (dtype, pytest.approx(0.1))
