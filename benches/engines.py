@@ -1,6 +1,6 @@
 """Times our CPU or GPU engine beside LiteRT's, on the same files, inputs and threads.
 
-    target/venv/bin/python benches/engines.py cpu|gpu FILE.tflite...
+target/venv/bin/python benches/engines.py cpu|gpu FILE.tflite...
 """
 
 import os

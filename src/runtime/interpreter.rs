@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Engine, Trips, Watcher, check_inputs, quantized};
 use crate::diagnostic::Diagnostic;
-use crate::ir::{Constant, Graph, Node, Op, Subgraph, Value, tfl};
+use crate::ir::{Constant, Graph, Name, Node, Op, Subgraph, Value, tfl};
 use crate::kernels::Table;
 use crate::tensor::Tensor;
 
@@ -54,8 +54,17 @@ pub struct Interpreter<B: Backend> {
     backend: B,
     variables: FxHashMap<VariableName, B::Handle>,
     tables: FxHashMap<i32, Table>,
+    /// The last output and cell of each LSTM that keeps them, by its name.
+    lstm_states: FxHashMap<Name, Vec<Tensor>>,
     initialized: FxHashSet<Subgraph>,
     trips: Trips,
+}
+
+/// Whether an LSTM's state tensors are not written anew before it, as in the files of TensorFlow's converter.
+fn keeps_state(graph: &Graph, lstm: &Node) -> bool {
+    lstm.inputs[tfl::SequenceLstm::STATES]
+        .iter()
+        .any(|&state| state != Value::ABSENT && graph[state].constant.is_some())
 }
 
 type Helds<B> = Vec<Held<<B as Backend>::Handle>>;
@@ -69,7 +78,7 @@ impl<B: Backend> Engine for Interpreter<B> {
     }
 
     fn reset(&mut self) {
-        (self.variables, self.tables, self.initialized) = Default::default();
+        (self.variables, self.tables, self.lstm_states, self.initialized) = Default::default();
     }
 
     fn describe(&self) -> String {
@@ -83,8 +92,8 @@ impl<B: Backend> Engine for Interpreter<B> {
 
 impl<B: Backend> Interpreter<B> {
     pub fn new(backend: B) -> Self {
-        let (variables, tables, initialized, trips) = Default::default();
-        Self { backend, variables, tables, initialized, trips }
+        let (variables, tables, lstm_states, initialized, trips) = Default::default();
+        Self { backend, variables, tables, lstm_states, initialized, trips }
     }
 
     fn tensor(&mut self, held: &Held<B::Handle>) -> Result<Tensor> {
@@ -144,6 +153,16 @@ impl<B: Backend> Interpreter<B> {
         self.tables.get(&id).context("a table is read before it is filled")
     }
 
+    fn run_keeping_state(&mut self, op: &tfl::SequenceLstm, node: &Node, mut inputs: Vec<Tensor>) -> Result<Tensor> {
+        let starts = &mut inputs[tfl::SequenceLstm::STATES];
+        let kept = self.lstm_states.entry(node.origin.clone()).or_insert_with(|| starts.to_vec());
+        starts.clone_from_slice(kept);
+        op.run_with(&inputs, &mut |output, cell| {
+            *kept = vec![output.clone(), cell.clone()];
+            Ok(output.clone())
+        })
+    }
+
     fn run_node(&mut self, graph: &Graph, node: &Node, operands: Helds<B>) -> Result<Helds<B>> {
         let result = match (&node.op, &operands[..]) {
             (Op::If(op), [condition, rest @ ..]) => {
@@ -177,6 +196,11 @@ impl<B: Backend> Interpreter<B> {
             (Op::HashtableSize(_), [Held::Table(id)]) => {
                 let size = Tensor::vector(vec![self.table(*id)?.size() as i64]);
                 Some(Held::Data(self.backend.upload(&size)?))
+            }
+            (Op::SequenceLstm(op), _) if keeps_state(graph, node) => {
+                let inputs = operands.iter().map(|operand| self.tensor(operand)).collect::<Result<_>>()?;
+                let result = self.run_keeping_state(op, node, inputs)?;
+                Some(Held::Data(self.backend.upload(&result)?))
             }
             _ => {
                 let operands: Vec<B::Handle> = operands.into_iter().map(Held::into_data).collect::<Result<_>>()?;

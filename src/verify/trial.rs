@@ -103,7 +103,6 @@ impl<'a> Sides<'a> {
     }
 
     fn call_both(&mut self, pair: &Pair, inputs: &[Tensor], noisy_runs: u64) -> Result<Trial> {
-        let before = self.evaluator.clone();
         let (answers, results) = self.call_each(pair, inputs);
         let (answers, results) = match (answers, results) {
             (Ok(answers), Ok(results)) => (answers, results),
@@ -131,7 +130,14 @@ impl<'a> Sides<'a> {
                 Difference::between(want, got)?
             };
             if difference.error > tolerance {
-                let run = |seed| before.noisy(seed).call(&pair.source.graph, inputs, None).ok();
+                // Rounding builds up in the state too, so the earlier calls are disturbed as well.
+                let run = |seed| {
+                    let mut noisy = Evaluator::noisy(self.source, seed);
+                    for (earlier, inputs) in &self.calls[..self.calls.len().saturating_sub(1)] {
+                        noisy.call(&earlier.source.graph, inputs, None).ok()?;
+                    }
+                    noisy.call(&pair.source.graph, inputs, None).ok()
+                };
                 let noisy: &Vec<Vec<Answer>> = noisy.get_or_insert_with(|| (0..noisy_runs).filter_map(run).collect());
                 match allow_for_rounding(want, got, noisy.iter().map(|answers| &answers[at].tensor), tolerance)? {
                     Some((rest, excused)) => (difference, ties) = (rest, ties + excused),

@@ -124,13 +124,20 @@ impl<'a> Reader<'a> {
     fn subgraph(&self, index: u32) -> Result<(Graph, Vec<Value>)> {
         let (table, mut graph, mut values) = (item(&self.subgraphs, index, "subgraph")?, Graph::default(), Vec::new());
         let mut states = Vec::new();
-        for described in table.tables(subgraph::TENSORS)? {
+        let mut written = Vec::new();
+        for described in table.tables(subgraph::OPERATORS)? {
+            written.extend(described.scalars::<i32>(operator::OUTPUTS)?);
+        }
+        for (number, described) in (0..).zip(table.tables(subgraph::TENSORS)?) {
+            let is_state = described.scalar(tensor::IS_VARIABLE, 0u8)? != 0;
             let name = described.text(tensor::NAME)?;
             let facts = self.tensor(&described).and_then(|facts| with_quantization(facts, &described));
+            let facts = facts
+                .and_then(|facts| if is_state && !written.contains(&number) { kept_state(&facts) } else { Ok(facts) });
             let value = graph.add_value(facts.with_context(|| format!("tensor `{name}`"))?);
             graph.offer_name(value, || name.into());
             values.push(value);
-            states.extend((described.scalar(tensor::IS_VARIABLE, 0u8)? != 0).then_some(value));
+            states.extend(is_state.then_some(value));
         }
         let listed = |table: &Table, slot: u16| -> Result<Values> {
             let value =
@@ -228,17 +235,24 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// An LSTM overwrites its state tensors. It is a pure function only if each is written anew for it, and for it alone.
+/// A variable tensor that no operator writes is given as the zeros that it starts with. Its LSTM then keeps it from
+/// call to call.
+fn kept_state(facts: &Facts) -> Result<Facts> {
+    let shape = facts.fixed_shape().filter(|_| facts.dtype == DType::F32);
+    Ok(Constant::from(Tensor::zeros(DType::F32, &shape.context("only float32 state of a fixed shape is supported")?)?)
+        .into())
+}
+
+/// An LSTM overwrites its state tensors, so each must be a variable, and serve it alone.
 fn check_states(graph: &Graph, states: &[Value]) -> Result<()> {
     let recurrent = graph.nodes().iter().filter(|node| matches!(node.op, Op::SequenceLstm(_)));
     let mut used: Vec<Value> =
         recurrent.filter_map(|node| node.inputs.get(tfl::SequenceLstm::STATES)).flatten().copied().collect();
     used.sort();
     let readers = graph.use_counts();
-    let is_fresh = |&state: &Value| graph.producer(state).is_some() && readers[state.index()] == 1;
     ensure!(
-        used == states && states.iter().all(is_fresh),
-        "variable tensors that keep state between calls are not supported"
+        used == states && states.iter().all(|state| readers[state.index()] == 1),
+        "a variable tensor is supported only as the state of one LSTM"
     );
     Ok(())
 }

@@ -97,9 +97,9 @@ impl<'a> Evaluator<'a> {
         Self { source, noise: None, variables, tables, arrays, trips }
     }
 
-    /// A copy that disturbs every float by a few roundings, which shows the results that hang on rounding.
-    pub fn noisy(&self, seed: u64) -> Self {
-        Self { noise: Some(fastrand::Rng::with_seed(seed)), ..self.clone() }
+    /// One that disturbs every float by a few roundings, which shows the results that hang on rounding.
+    pub fn noisy(source: &'a Source, seed: u64) -> Self {
+        Self { noise: Some(fastrand::Rng::with_seed(seed)), ..Self::new(source) }
     }
 
     pub fn call(&mut self, graph: &Graph, inputs: &[Tensor], mut watcher: Option<Watcher>) -> Result<Vec<Answer>> {
