@@ -34,7 +34,7 @@ pub fn judge(checks: &[Check], file: &Path, required: bool) -> Result<Status> {
                     error = error.at_node(&layer.tensor).note(format!("{found}: {}", layer.values));
                 }
                 let help = "do not use this conversion; if tf2lite made it from this model, please report that";
-                differences.push(quantize::explain_collapse(error.help(help), check));
+                differences.push(quantize::explain_collapse(error, check).help(help));
             }
             Verdict::NotVerified { reason, remedy } if required => {
                 let error =

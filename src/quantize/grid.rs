@@ -81,6 +81,12 @@ impl Grid {
         least - self.scale <= low && high <= most + self.scale
     }
 
+    /// The same if its zero point is zero, and else one that has that and holds it.
+    pub fn symmetric(self) -> Self {
+        let [low, high] = self.range();
+        if self.zero == 0 { self } else { Self { scale: high.max(-low) / 127.0, zero: 0, ..self } }
+    }
+
     pub fn at_least(self, scale: f32) -> Self {
         Self { scale: self.scale.max(scale), ..self }
     }

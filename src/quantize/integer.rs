@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 
 use super::grid::Grid;
-use super::plan::{Plan, activations, follows_its_neighbours};
+use super::plan::{Plan, activations, takes_no_zero_point};
 use super::weights::Weights;
 use super::{Mode, Options, Outcome, Reason, storage};
 use crate::diagnostic::Diagnostic;
@@ -173,14 +173,16 @@ impl Converter<'_> {
         }
         let operands = activations(old, node);
         let is_table = matches!(node.op, Op::Gather(_) | Op::GatherNd(_)) && old[node.inputs[0]].constant.is_some();
-        let meets_integers = operands.clone().any(|(_, input)| self.produced_grid(input).is_some())
-            || node.outputs.iter().any(|&output| self.plan.is_wanted(output));
-        if follows_its_neighbours(node) && !meets_integers && !is_table {
+        let meets_integers = operands.clone().any(|(_, input)| self.produced_grid(input).is_some());
+        if !meets_integers && !is_table && !self.plan.starts_integers(old, node) {
             return Err(Reason::AmongFloats);
         }
+        let own = |(at, input)| {
+            self.grid(input).map(|grid| if takes_no_zero_point(&node.op, at) { grid.symmetric() } else { grid })
+        };
         let grids: Vec<Grid> = match rule {
             Scales::Picks => self.shared_grid(node).map(|grid| operands.clone().map(|_| grid).collect())?,
-            _ => operands.clone().map(|(_, input)| self.grid(input)).collect::<Attempt<_>>()?,
+            _ => operands.clone().map(own).collect::<Attempt<_>>()?,
         };
         let output = match rule {
             Scales::Free => self.grid(node.outputs[0])?.at_least(least_scale(&node.op, &grids)),

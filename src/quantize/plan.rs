@@ -18,6 +18,8 @@ pub struct Plan {
     grids: Vec<Option<Grid>>,
     /// For each value, whether something will want it as integers.
     wanted: Vec<bool>,
+    /// For each value, whether it reaches an output through operators that can all run on integers.
+    leads_out: Vec<bool>,
 }
 
 /// The float operands that an integer kernel takes as integers, but for weights.
@@ -26,6 +28,11 @@ pub fn activations<'a>(graph: &'a Graph, node: &'a Node) -> impl Iterator<Item =
     node.inputs.iter().copied().enumerate().filter(move |&(at, input)| {
         layer.map_or(spec.is_data(at), |layer| at == layer.input) && graph[input].dtype == DType::F32
     })
+}
+
+/// The XNNPACK of TensorFlow 2.21 ignores the zero point of a right-hand matrix.
+pub fn takes_no_zero_point(op: &Op, operand: usize) -> bool {
+    matches!(op, Op::BatchMatMul(_)) && operand == 1
 }
 
 fn obstacle(graph: &Graph, node: &Node, dtype: DType, options: &Options) -> Option<Reason> {
@@ -39,10 +46,13 @@ impl Plan {
     pub fn new(graph: &Graph, seen: Vec<Seen>, dtype: DType, options: &Options) -> Self {
         let obstacles = graph.nodes().iter().map(|node| obstacle(graph, node, dtype, options)).collect();
         let count = graph.value_count();
-        let mut plan = Self { dtype, seen, obstacles, grids: vec![None; count], wanted: vec![false; count] };
+        let (wanted, leads_out) = (vec![false; count], vec![false; count]);
+        let mut plan = Self { dtype, seen, obstacles, grids: vec![None; count], wanted, leads_out };
         let readers = sole_readers(graph);
         plan.fit_grids(graph, &readers);
-        graph.outputs.iter().for_each(|output| plan.wanted[output.index()] = options.output_type.is_some());
+        for output in &graph.outputs {
+            (plan.wanted[output.index()], plan.leads_out[output.index()]) = (options.output_type.is_some(), true);
+        }
         for (node, _) in graph.nodes().iter().zip(&plan.obstacles).rev().filter(|(_, obstacle)| obstacle.is_none()) {
             // Cutting values off before they are picked is the same as cutting them off afterwards.
             let passed_back = match (&node.op, node.op.spec().scales, &node.outputs[..]) {
@@ -55,7 +65,13 @@ impl Plan {
                 _ => None,
             };
             let wants = !follows_its_neighbours(node) || node.outputs.iter().any(|output| plan.wanted[output.index()]);
-            for (_, input) in activations(graph, node) {
+            let leads_out = node.outputs.iter().any(|output| plan.leads_out[output.index()]);
+            for (at, input) in activations(graph, node) {
+                let passed_back = match takes_no_zero_point(&node.op, at) {
+                    true => plan.grids[input.index()].map(Grid::symmetric),
+                    false => passed_back,
+                };
+                plan.leads_out[input.index()] |= leads_out;
                 plan.wanted[input.index()] |= wants;
                 let grid = &mut plan.grids[input.index()];
                 *grid = passed_back.filter(|_| readers[input.index()].is_some() || grid.is_none()).or(*grid);
@@ -96,13 +112,17 @@ impl Plan {
         self.seen.get(value.index()).filter(|seen| seen.range().is_some())
     }
 
-    pub fn is_wanted(&self, value: Value) -> bool {
-        self.wanted[value.index()]
+    /// Whether an operator whose operands are floats should round them, and run on integers.
+    pub fn starts_integers(&self, graph: &Graph, node: &Node) -> bool {
+        let is_first = activations(graph, node).all(|(_, input)| graph.producer(input).is_none());
+        let leads_out = |output: &Value| graph[*output].dtype == DType::F32 && self.leads_out[output.index()];
+        !follows_its_neighbours(node)
+            || node.outputs.iter().any(|output| self.wanted[output.index()] || is_first && leads_out(output))
     }
 }
 
 /// Whether the operator gains nothing from integers unless those before or after it use them.
-pub fn follows_its_neighbours(node: &Node) -> bool {
+fn follows_its_neighbours(node: &Node) -> bool {
     matches!(node.op.spec().scales, Scales::Picks | Scales::Averages | Scales::Orders)
 }
 

@@ -1,0 +1,93 @@
+"""Models to quantize: each operator that has an integer kernel, and graphs trained with fake quantization."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from . import Case, Function, case, floats, signatures
+
+
+def several(body: Any, *shapes: tuple[int, ...], low: float = -2, high: float = 2) -> Function:
+    """A function with three calls, which are also its calibration samples."""
+    first, *again = ([floats(*shape, low=low, high=high) for shape in shapes] for _ in range(3))
+    return Function(body, *first, again=again)
+
+
+def lstm(units: int, depth: int) -> Any:
+    kernel, recurrent, bias = floats(depth, 4 * units) / 6, floats(units, 4 * units) / 6, floats(4 * units) / 6
+
+    def step(state: Any, x: Any) -> Any:
+        entry, forget, news, gate = tf.split(x @ kernel + state[0] @ recurrent + bias, 4, 1)
+        cell = tf.sigmoid(forget) * state[1] + tf.sigmoid(entry) * tf.tanh(news)
+        return tf.sigmoid(gate) * tf.tanh(cell), cell
+
+    def run(a: Any) -> Any:
+        def body(at: Any, output: Any, cell: Any, outputs: Any) -> Any:
+            output, cell = step((output, cell), tf.gather(a, at))
+            return at + 1, output, cell, outputs.write(at, output)
+
+        zeros, steps = tf.zeros([a.shape[1], units]), a.shape[0]
+        start = 0, zeros, zeros, tf.TensorArray(tf.float32, steps, element_shape=zeros.shape)
+        return tf.while_loop(lambda at, *_: at < steps, body, start)[3].stack()
+
+    return run
+
+
+@case
+def quantized_operators(folder: Path) -> Case:
+    image, rows = (1, 6, 6, 8), (4, 32)
+    matrix, filters, taps, table = floats(32, 40) / 8, floats(3, 3, 8, 16) / 8, floats(3, 3, 8, 16) / 4, floats(40, 32)
+    bias, dead = floats(16), filters * tf.constant([0, 1e-9] + [1] * 14)
+    lower, upper = floats(32, low=-1, high=0), floats(32, low=0.5, high=9)
+    conv = partial(tf.nn.conv2d, strides=1, padding="SAME")
+
+    def moved(a: Any) -> Any:
+        left, right = tf.split(tf.transpose(tf.tanh(a)), 2)
+        joined = tf.concat([tf.pad(left, [[1, 0], [0, 0]]), right[::2] * 3], 0)
+        return tf.reshape(tf.stack([joined, tf.reverse(joined, [0])]), [-1])
+
+    functions = {
+        "dense": several(lambda a: tf.tanh(a @ matrix), rows),
+        "conv": several(lambda a: tf.nn.max_pool2d(tf.nn.relu(conv(a, filters) + bias), 2, 2, "VALID"), image),
+        "dead_filters": several(lambda a: conv(a, dead) + bias, image),
+        "depthwise": several(lambda a: tf.nn.depthwise_conv2d(a, taps, [1] * 4, "VALID"), (1, 4, 4, 8)),
+        "transposed": several(lambda a: tf.nn.conv2d_transpose(a, filters, [1, 6, 6, 8], 2), (1, 3, 3, 16)),
+        "embedding": Function(lambda a: tf.gather(table, a), [[3, 0], [39, 7]], again=[[[[1, 2], [5, 8]]]]),
+        "arithmetic": several(lambda a, b: -tf.square(a - b) * 0.5 + a, rows, rows),
+        "bounds": several(lambda a: tf.minimum(tf.maximum(a, lower), upper), rows),
+        "curves": several(lambda a: (tf.sigmoid(a), tf.nn.leaky_relu(a), tf.exp(a), tf.nn.softmax(a)), (4, 6)),
+        "roots": several(lambda a: (tf.math.rsqrt(a), tf.math.log(a)), rows, low=0.5, high=4),
+        "product": several(lambda a, b: a @ b, (2, 4, 6), (2, 6, 5)),
+        "means": several(lambda a: (tf.reduce_mean(a, [1, 2]), tf.nn.avg_pool2d(a, 2, 2, "VALID")), image, low=0),
+        "moves": several(moved, rows),
+        "island": several(lambda a: tf.sin(a @ matrix, name="wave") * 2 + 1, rows),
+        "lstm": several(lstm(16, 12), (5, 2, 12)),
+    }
+    return signatures(folder, functions)
+
+
+@case
+def quantized_in_training(folder: Path) -> Case:
+    snap = tf.quantization.fake_quant_with_min_max_vars
+    filters, bias, matrix = floats(3, 3, 4, 6) / 4, floats(6), floats(8, 5) / 4
+    bounds = floats(6, low=0.5, high=0.9)
+
+    def per_channel(a: Any) -> Any:
+        kernel = tf.quantization.fake_quant_with_min_max_vars_per_channel(filters, -bounds, bounds, narrow_range=True)
+        return snap(tf.nn.relu(tf.nn.conv2d(snap(a, -2.0, 2.0), kernel, 1, "SAME") + bias), 0.0, 6.0)
+
+    def round_trips(a: Any) -> Any:
+        def rounded(x: Any, bound: float, **how: Any) -> Any:
+            return tf.quantization.quantize_and_dequantize_v2(x, -bound, bound, range_given=True, **how)
+
+        return rounded(rounded(a, 2.0) @ rounded(matrix, 0.75, narrow_range=True), 3.0)
+
+    functions = {
+        "per_channel": several(per_channel, (1, 5, 5, 4)),
+        "round_trips": several(round_trips, (4, 8)),
+        "narrow": several(lambda a: snap(a, -1.0, 1.0, narrow_range=True), (4, 8)),
+        "four_bits": several(lambda a: snap(a, -0.7, 1.3, num_bits=4), (4, 8)),
+    }
+    return signatures(folder, functions)
