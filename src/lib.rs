@@ -12,6 +12,7 @@ pub mod optimize;
 pub mod progress;
 pub mod quantize;
 pub mod runtime;
+pub mod target;
 pub mod tensor;
 pub mod verify;
 
@@ -34,6 +35,7 @@ pub struct Conversion {
 /// From TensorFlow's graphs to ones that the runtimes take. Also gives the float types that had to widen.
 pub fn translate(
     source: &Source,
+    device: target::Device,
     quantizing: Option<&quantize::Options>,
     progress: &Progress,
 ) -> Result<(ir::Model, Vec<tensor::DType>)> {
@@ -41,18 +43,19 @@ pub fn translate(
     let model =
         progress.stage("optimizing", || optimize::optimize(quantize::keep_trained_ranges(model, quantizing)?))?;
     let widened = export::fit::widened_dtypes(&model.graphs());
-    Ok((progress.stage("fitting", || export::prepare(model))?, widened))
+    Ok((progress.stage("fitting", || export::prepare(target::adapt(model, device)?))?, widened))
 }
 
 /// The whole pipeline after import. What is verified is read back from `file`.
 pub fn convert(
     source: &Source,
     file: &PendingFile,
+    device: target::Device,
     quantizing: Option<&quantize::Options>,
     mut checking: verify::Options,
     progress: &Progress,
 ) -> Result<Conversion> {
-    let (mut model, widened) = translate(source, quantizing, progress)?;
+    let (mut model, widened) = translate(source, device, quantizing, progress)?;
     let mut quantized = None;
     if let Some(options) = quantizing {
         let outcome = progress.stage("quantizing", || quantize::quantize(&mut model, options, progress))?;

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::args::{CheckArgs, Devices, ModelArgs, blame_data, check_not_an_input};
 use super::quantize::{self, QuantizeArgs};
+use super::target::{self, TargetArgs};
 use super::{Status, depfile, diff, print, say, summary};
 use crate::progress::Progress;
 use crate::tensor::files::PendingFile;
@@ -41,6 +42,8 @@ pub struct Args {
     quantizing: QuantizeArgs,
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    device: TargetArgs,
 }
 
 /// A SavedModel is named by its folder, whose name may hold dots.
@@ -73,7 +76,7 @@ pub fn run(args: Args) -> Result<Status> {
     let depfile = args.depfile.as_deref().map(rule).transpose()?;
 
     let file = if args.check { PendingFile::scratch() } else { PendingFile::create(&output) }?;
-    let conversion = crate::convert(&source, &file, quantizing.as_ref(), checking, &progress)
+    let conversion = crate::convert(&source, &file, args.device.target, quantizing.as_ref(), checking, &progress)
         .map_err(|error| args.model.blame(blame_data(error, args.checking.data.as_deref())))?;
     let timings = progress.finish();
     args.checking.report(&output, &conversion.checks, &source)?;
@@ -96,6 +99,7 @@ pub fn run(args: Args) -> Result<Status> {
         print(&format!("{} is up to date\n{}", output.display(), summary::checks(&conversion.checks)))?;
     } else {
         print(&summary::conversion(&conversion, &output))?;
+        print(&summary::lines(target::summary(&conversion.model, args.device.target)))?;
     }
     if args.timings {
         timings.iter().for_each(|(stage, time)| say(format!("{stage:>10} {:9.1} ms", time.as_secs_f64() * 1e3)));

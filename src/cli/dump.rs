@@ -7,6 +7,7 @@ use clap::ValueEnum;
 
 use super::args::{ModelArgs, check_not_an_input};
 use super::quantize::{self, QuantizeArgs};
+use super::target::TargetArgs;
 use super::{Status, print};
 use crate::diagnostic::Diagnostic;
 use crate::dump::{Dump, dot};
@@ -35,6 +36,8 @@ pub struct Args {
     #[command(flatten)]
     model: ModelArgs,
     #[command(flatten)]
+    device: TargetArgs,
+    #[command(flatten)]
     quantizing: QuantizeArgs,
 }
 
@@ -44,12 +47,17 @@ pub fn run(args: Args) -> Result<Status> {
     let (bytes, read) = if args.model.is_converted()? {
         let error = Diagnostic::new("bad-flag", "--quantize does not apply to a .tflite file").in_file(path);
         ensure!(quantizing.is_none(), error.help("give it when converting"));
+        let error = Diagnostic::new("bad-flag", "--target does not apply to a .tflite file").in_file(path);
+        ensure!(
+            args.device.target == Default::default(),
+            error.help("give it when converting, or to `tf2lite inspect`")
+        );
         (files::map(path)?, vec![path.clone()])
     } else {
         let (progress, file) = (Progress::on_terminal(), PendingFile::scratch()?);
         let source = progress.stage("reading", || args.model.load())?;
         let unverified = crate::verify::Options::default();
-        crate::convert(&source, &file, quantizing.as_ref(), unverified, &progress)
+        crate::convert(&source, &file, args.device.target, quantizing.as_ref(), unverified, &progress)
             .map_err(|error| args.model.blame(error))?;
         (file.contents()?, source.files.iter().chain(quantize::files(quantizing.as_ref())).cloned().collect())
     };

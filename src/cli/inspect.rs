@@ -9,12 +9,14 @@ use serde_json::{Value as Json, json};
 
 use super::args::ModelArgs;
 use super::summary::lines;
+use super::target::{self, TargetArgs};
 use super::{Status, paint, print};
 use crate::diagnostic::{Diagnostic, Diagnostics, counted, join};
 use crate::import::{self, Outline, OutlinedPort, OutlinedSignature, Selection, tflite};
 use crate::ir::{Model, Port, Signature, Type, Value};
 use crate::legalize::OpCatalog;
 use crate::progress::Progress;
+use crate::target::Device;
 use crate::tensor::files;
 
 const FORMAT_VERSION: u32 = 1;
@@ -34,31 +36,40 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    device: TargetArgs,
 }
 
 struct Findings {
     outline: Outline,
     /// What would stop a conversion. It is `None` for a file that is converted already.
     problems: Option<Vec<Diagnostic>>,
+    /// Has no signatures if there are problems.
+    converted: Model,
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let mut found = if args.model.is_converted()? { of_file(&args.model) } else { of_source(&args.model) }?;
+    let device = args.device.target;
+    let mut found = if args.model.is_converted()? { of_file(&args.model) } else { of_source(&args.model, device) }?;
     found.outline.weights.sort_by_key(|(_, ty)| Reverse(byte_size(ty)));
     print(&if args.json {
-        format!("{:#}\n", as_json(&found))
+        let mut json = as_json(&found);
+        if device == Device::Gpu {
+            json["pieces"] = target::as_json(&found.converted);
+        }
+        format!("{json:#}\n")
     } else {
-        paint::for_stream(&std::io::stdout(), as_text(&found))
+        paint::for_stream(&std::io::stdout(), as_text(&found) + &lines(target::summary(&found.converted, device)))
     })?;
     Ok(Status::Success)
 }
 
-fn of_source(args: &ModelArgs) -> Result<Findings> {
+fn of_source(args: &ModelArgs, device: Device) -> Result<Findings> {
     let (progress, selection) = (Progress::on_terminal(), Selection { skips_checksums: true, ..args.selection() });
     let outline = progress.stage("reading", || import::outline(&args.model, &selection, &OpCatalog));
     let mut outline = outline.map_err(|error| args.blame(error))?;
-    let problems = match import::load(&args.model, &selection, &OpCatalog)
-        .and_then(|source| Ok(crate::translate(&source, None, &progress)?.0))
+    let (converted, problems) = match import::load(&args.model, &selection, &OpCatalog)
+        .and_then(|source| Ok(crate::translate(&source, device, None, &progress)?.0))
     {
         Ok(model) => {
             // Converting works out the types that the file leaves unsaid.
@@ -66,11 +77,11 @@ fn of_source(args: &ModelArgs) -> Result<Findings> {
                 let listed = outline.signatures.iter_mut().filter(|listed| listed.key == converted.key);
                 listed.for_each(|listed| *listed = outlined(converted));
             }
-            Vec::new()
+            (model, Vec::new())
         }
-        Err(error) => Diagnostics::from_error("bad-model", error).in_file(&args.model).0,
+        Err(error) => (Model::default(), Diagnostics::from_error("bad-model", error).in_file(&args.model).0),
     };
-    Ok(Findings { outline, problems: Some(problems) })
+    Ok(Findings { outline, problems: Some(problems), converted })
 }
 
 fn of_file(args: &ModelArgs) -> Result<Findings> {
@@ -88,7 +99,7 @@ fn of_file(args: &ModelArgs) -> Result<Findings> {
             }
         }
     }
-    Ok(Findings { outline, problems: None })
+    Ok(Findings { outline, problems: None, converted: model })
 }
 
 fn outlined(Signature { key, inputs, outputs, graph }: &Signature) -> OutlinedSignature {
@@ -122,7 +133,7 @@ fn port_line(side: &str, OutlinedPort { port, dtype, sizes }: &OutlinedPort) -> 
     format!("  {side} {}: {ty}{tensor}", port.name)
 }
 
-fn as_text(Findings { outline, problems }: &Findings) -> String {
+fn as_text(Findings { outline, problems, .. }: &Findings) -> String {
     let mut text: Vec<String> = outline.tag_sets.iter().map(|tags| format!("tags {tags}")).collect();
     for signature in &outline.signatures {
         text.push(if signature.key.is_empty() {
@@ -152,7 +163,7 @@ fn as_text(Findings { outline, problems }: &Findings) -> String {
     lines(text) + &verdict
 }
 
-fn as_json(Findings { outline, problems }: &Findings) -> Json {
+fn as_json(Findings { outline, problems, .. }: &Findings) -> Json {
     let port = |OutlinedPort { port, dtype, sizes }: &OutlinedPort| json!({ "name": port.name, "tensor": port.tensor_name, "dtype": dtype.map(|dtype| dtype.name()), "shape": sizes });
     let signature = |OutlinedSignature { key, inputs, outputs }: &OutlinedSignature| {
         let [inputs, outputs] = [inputs, outputs].map(|ports| Json::from_iter(ports.iter().map(port)));

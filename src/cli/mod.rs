@@ -11,6 +11,7 @@ mod quantize;
 mod report;
 mod run;
 mod summary;
+mod target;
 mod tflite_convert;
 mod verify;
 

@@ -7,7 +7,7 @@ mod carriers;
 mod floats;
 mod in_place;
 mod operands;
-mod ranks;
+pub mod ranks;
 mod recipes;
 #[cfg(test)]
 mod tests;
@@ -70,7 +70,7 @@ fn rewrite(b: &mut Builder, graph: &Graph, node: &Node, inputs: &[Value]) -> Res
         return Ok(Some(outputs));
     }
     let Some(dtype) = missing_dtype(b, op, inputs) else {
-        return Ok(ranks::rewrite(b, op, inputs)?.map(one));
+        return Ok(ranks::rewrite(b, op, inputs, op.spec().max_rank)?.map(one));
     };
     let wanted: Vec<DType> = node.outputs.iter().map(|&output| graph[output].dtype).collect();
     match carriers::rewrite(b, op, inputs, dtype, &wanted)? {

@@ -7,21 +7,23 @@ use anyhow::Result;
 use crate::ir::{Builder, Class, Dim, Op, Value, broadcast_shapes, tfl};
 
 /// `None` if the operator has no form of lower rank.
-pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Value>> {
+pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], max_rank: usize) -> Result<Option<Value>> {
     let (x, rank) = (inputs[0], b[inputs[0]].rank());
     Ok(Some(match (op, inputs) {
-        _ if op.spec().class == Class::Elementwise => broadcasting(b, op, inputs, 0)?,
-        (Op::BatchMatMul(_), _) => broadcasting(b, op, inputs, 2)?,
+        _ if op.spec().class == Class::Elementwise => broadcasting(b, op, inputs, 0, max_rank)?,
+        (Op::BatchMatMul(_), _) => broadcasting(b, op, inputs, 2, max_rank)?,
         (Op::Select(_), &[_, yes, no]) => {
             let condition = b.append_axes(x, b[yes].rank() - rank)?;
             b.select(condition, yes, no)?
         }
         (Op::Transpose(_), &[_, order]) => {
             let order = b.required_constant(order, "permutation")?.to_ints()?;
-            transpose(b, x, &crate::kernels::permutation(&order, rank)?, op.spec().max_rank)?
+            transpose(b, x, &crate::kernels::permutation(&order, rank)?, max_rank)?
         }
         (Op::StridedSlice(slice), _) if slice.ellipsis_mask != 0 || slice.new_axis_mask != 0 => return Ok(None),
-        (Op::Slice(_) | Op::StridedSlice(_) | Op::Pad(_) | Op::PadV2(_), _) => a_few_axes_at_a_time(b, op, inputs)?,
+        (Op::Slice(_) | Op::StridedSlice(_) | Op::Pad(_) | Op::PadV2(_), _) => {
+            a_few_axes_at_a_time(b, op, inputs, max_rank)?
+        }
         (Op::Squeeze(squeeze), _) => {
             let named = squeeze.axes.iter().map(|&axis| axis.into()).collect::<Vec<i64>>();
             let dropped = crate::kernels::axis_mask(&named, rank)?;
@@ -57,7 +59,7 @@ pub fn regrouped(b: &mut Builder, x: Value, like: Value, groups: &[Vec<usize>]) 
 }
 
 /// An operator whose operands broadcast together, but for their last `kept` axes.
-fn broadcasting(b: &mut Builder, op: &Op, inputs: &[Value], kept: usize) -> Result<Value> {
+fn broadcasting(b: &mut Builder, op: &Op, inputs: &[Value], kept: usize, max_rank: usize) -> Result<Value> {
     let outer: Vec<Vec<Dim>> = inputs.iter().map(|&x| b[x].shape[..b[x].rank() - kept].to_vec()).collect();
     let whole = outer.iter().try_fold(Vec::new(), |whole, shape| broadcast_shapes(&whole, shape))?;
     let mut target = b.sizes_of(inputs[0], 0..outer[0].len())?;
@@ -77,7 +79,7 @@ fn broadcasting(b: &mut Builder, op: &Op, inputs: &[Value], kept: usize) -> Resu
     for (&x, shape) in inputs.iter().zip(&outer) {
         let (x, mut own): (Value, Vec<Vec<usize>>) = if shape.iter().all(|dim| *dim == Dim::ONE) {
             (x, Vec::new())
-        } else if groups.len() + kept <= op.spec().max_rank {
+        } else if groups.len() + kept <= max_rank {
             (x, groups.iter().map(|group| group.iter().filter_map(|&axis| own_axis(shape, axis)).collect()).collect())
         } else {
             let last = b.sizes_of(x, shape.len()..shape.len() + kept)?;
@@ -119,8 +121,8 @@ fn transpose(b: &mut Builder, x: Value, order: &[usize], max_rank: usize) -> Res
 }
 
 /// A slice or a pad treats each axis by itself. A step sees a few, with all before and all after them merged.
-fn a_few_axes_at_a_time(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Value> {
-    let (mut x, count, width) = (inputs[0], b.required_size(inputs[1], 0)?, op.spec().max_rank - 2);
+fn a_few_axes_at_a_time(b: &mut Builder, op: &Op, inputs: &[Value], max_rank: usize) -> Result<Value> {
+    let (mut x, count, width) = (inputs[0], b.required_size(inputs[1], 0)?, max_rank - 2);
     // What each operand holds for an axis that is left whole.
     let neutral: &[&[i64]] = match op {
         Op::Slice(_) => &[&[0], &[-1]],

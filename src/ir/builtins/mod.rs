@@ -2,6 +2,7 @@
 
 mod custom;
 mod declare;
+mod devices;
 mod elementwise;
 mod flow;
 mod index;
@@ -22,6 +23,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use anyhow::{Result, ensure};
+pub use devices::{GPU_MAX_RANK, Refusal};
 pub use options::{Activation, Field, FieldReader, Mirror, OptionValue, Padding, Setting};
 pub use quantized::{Scales, Weighted};
 pub use spec::{Class, Effect, Spec, Usage, Version};

@@ -1,0 +1,201 @@
+//! What a phone's GPU takes: the operators that both LiteRT's accelerator and the classic delegate run correctly.
+
+use std::fmt;
+
+use super::{Mirror, Op};
+use crate::ir::{Dim, Facts, Graph, Node, Value};
+use crate::tensor::DType::{self, *};
+
+pub const GPU_MAX_RANK: usize = 4;
+
+/// Why an operator is left to the CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Refusal {
+    OpenDimension,
+    Empty,
+    Rank,
+    DType(DType),
+    NoKernel,
+    /// LiteRT's accelerator has a kernel, but the classic delegate has none.
+    NoClassicKernel,
+    /// What the kernel takes, and this use is not.
+    Unless(&'static str),
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::OpenDimension => write!(f, "a dimension is open"),
+            Self::Empty => write!(f, "a tensor is empty"),
+            Self::Rank => write!(f, "a tensor has a rank above {GPU_MAX_RANK}"),
+            Self::DType(dtype) => write!(f, "the GPU's kernel takes no {dtype}"),
+            Self::NoKernel => write!(f, "the GPU has no kernel for it"),
+            Self::NoClassicKernel => write!(f, "the classic delegate has no kernel for it"),
+            Self::Unless(wanted) => write!(f, "the GPU's kernel takes only {wanted}"),
+        }
+    }
+}
+
+/// A node, whose tensors have fixed shapes.
+struct Site<'a> {
+    graph: &'a Graph,
+    node: &'a Node,
+    output: &'a Facts,
+}
+
+impl Site<'_> {
+    fn input(&self, at: usize) -> &Facts {
+        &self.graph[self.node.inputs.get(at).copied().unwrap_or(Value::ABSENT)]
+    }
+
+    /// The delegates widen stored weights themselves.
+    fn is_constant(&self, at: usize) -> bool {
+        let value = self.node.inputs.get(at).copied().unwrap_or(Value::ABSENT);
+        self.graph[value].constant.is_some()
+            || self.graph.producer(value).is_some_and(|n| widens_weights(self.graph, n))
+    }
+
+    fn operands(&self) -> std::ops::Range<usize> {
+        0..self.node.inputs.len()
+    }
+
+    fn ints(&self, at: usize) -> Vec<i64> {
+        self.input(at).ints().unwrap_or_default()
+    }
+}
+
+fn widens_weights(graph: &Graph, node: &Node) -> bool {
+    matches!(node.op, Op::Dequantize(_)) && graph[node.inputs[0]].constant.is_some()
+}
+
+/// What a kernel takes, in words and as a test.
+type Rule = (&'static str, fn(&Site) -> bool);
+
+const COMPUTED: Rule = ("data that is not constant", |on| on.operands().any(|at| !on.is_constant(at)));
+const FIRST_COMPUTED: Rule = ("a first operand that is not constant", |on| !on.is_constant(0));
+const ALL_COMPUTED: Rule = ("parts that are not constant", |on| on.operands().all(|at| !on.is_constant(at)));
+const SETTINGS: Rule = ("constant int32 sizes and axes", |on| {
+    let mut settings = on.operands().filter(|&at| !on.node.op.spec().is_data(at));
+    settings.all(|at| on.is_constant(at) && on.input(at).dtype == I32)
+});
+const WEIGHTS: Rule = ("constant weights", |on| on.operands().skip(1).all(|at| on.is_constant(at)));
+const TRANSPOSED_WEIGHTS: Rule = ("constant weights", |on| on.is_constant(1) && on.is_constant(3));
+const IMAGE: Rule = ("rank 3 or 4", |on| on.input(0).rank() >= 3);
+const MATRIX: Rule = ("ranks from 2 to 4", |on| on.input(0).rank() >= 2);
+const DISTINCT: Rule = ("two different operands", |on| on.node.inputs[0] != on.node.inputs[1]);
+/// The GPU reads the first axis as the batch whatever the rank, so shorter shapes do not line up from the end.
+const ALIGNED: Rule = ("operands of one rank, or a constant for each channel", |on| {
+    on.operands().all(|at| match on.input(at) {
+        own if on.is_constant(at) && own.rank() <= 1 => own.element_count() == Dim::ONE || on.output.rank() > 1,
+        own => own.rank() == on.output.rank(),
+    })
+});
+const ONE_WHOLE: Rule = ("a computed operand with the shape of the result", |on| {
+    on.operands().any(|at| !on.is_constant(at) && on.input(at).shape == on.output.shape)
+});
+const WHOLE_CHOICES: Rule = ("operands of rank 4 with the shape of the result, or constant scalars", |on| {
+    let fits = |at| on.input(at).shape == on.output.shape || at > 0 && on.is_constant(at) && on.input(at).rank() == 0;
+    on.output.rank() == 4 && on.operands().all(fits)
+});
+const CHANNEL_SLOPES: Rule = ("a constant slope for each channel of an image", |on| {
+    on.is_constant(1) && on.output.rank() == 4 && on.input(1).shape[..] == on.output.shape[3..]
+});
+const FORWARD: Rule = ("bounds inside every axis, and positive strides", |on| {
+    let sizes = on.input(0).sizes();
+    let inside = |at| on.ints(at).iter().zip(&sizes).all(|(bound, &size)| (-size..=size).contains(bound));
+    on.ints(3).len() == sizes.len() && on.ints(3).iter().all(|&stride| stride > 0) && inside(1) && inside(2)
+});
+const ONE_AXIS: Rule = ("one axis", |on| on.ints(1).len() == 1);
+const SOME_AXES: Rule = ("at least one axis", |on| !on.ints(1).is_empty());
+const INDEX_LIST: Rule = ("a vector of int32 indices", |on| on.input(1).rank() == 1 && on.input(1).dtype == I32);
+const ROWS: Rule = ("rows that keep their leading axes", |on| {
+    on.input(0).rank() == on.output.rank() && on.input(0).shape.last() == on.input(1).shape.last()
+});
+const EQUAL_BATCHES: Rule = ("matrices in equal batches of rank 4", |on| {
+    on.input(0).rank() == 4 && on.input(1).rank() == 4 && on.input(0).shape[..2] == on.input(1).shape[..2]
+});
+const CAST_PAIRS: Rule = ("casts to or from float32", |on| on.input(0).dtype == F32 || on.output.dtype == F32);
+
+const FLOATS: &[DType] = &[F32];
+const MASKS: &[DType] = &[F32, Bool];
+const ANY: &[DType] = &[F32, I32, Bool];
+
+/// The dtypes of an operator's unquantized data and results, and its other rules.
+#[rustfmt::skip]
+fn kernel(op: &Op) -> Result<(&'static [DType], &'static [Rule]), Refusal> {
+    use Op::*;
+    let only = |wanted| Err(Refusal::Unless(wanted));
+    Ok(match op {
+        Softmax(op) if op.beta != 1.0 => return only("a beta of 1"),
+        MirrorPad(op) if op.mode != Mirror::Reflect => return only("reflection"),
+        StridedSlice(op) if op.shrink_mask | op.ellipsis_mask | op.new_axis_mask != 0 => {
+            return only("slices that keep every axis");
+        }
+        Gather(op) if op.batch_dims != 0 => return only("indices without batch axes"),
+        BatchMatMul(op) if op.adj_x || op.adj_y => return only("matrices that are not transposed"),
+        Cumsum(op) if op.exclusive || op.reverse => return only("inclusive sums from the front"),
+
+        Abs(_) | Neg(_) | Sign(_) | Square(_) | Sqrt(_) | Rsqrt(_) | Exp(_) | Log(_) | Sin(_) | Cos(_) | Tanh(_)
+        | Logistic(_) | Floor(_) | Ceil(_) | Round(_) | Relu(_) | Relu6(_) | ReluN1To1(_) | LeakyRelu(_) | Elu(_)
+        | Gelu(_) | HardSwish(_) | AveragePool2D(_) | MaxPool2D(_) | SpaceToDepth(_) | DepthToSpace(_) | Quantize(_)
+        | Dequantize(_) | FakeQuant(_) => (FLOATS, &[]),
+        LogicalNot(_) => (MASKS, &[]),
+        Cast(_) => (ANY, &[CAST_PAIRS]),
+        Add(_) | Mul(_) => (FLOATS, &[ALIGNED, ONE_WHOLE]),
+        Sub(_) | Div(_) | FloorDiv(_) | FloorMod(_) | Maximum(_) | Minimum(_) | Pow(_) | SquaredDifference(_)
+        | Atan2(_) => (FLOATS, &[DISTINCT, ALIGNED, ONE_WHOLE]),
+        Equal(_) | NotEqual(_) | Less(_) | LessEqual(_) | Greater(_) | GreaterEqual(_) | LogicalAnd(_)
+        | LogicalOr(_) => (MASKS, &[DISTINCT, ALIGNED, ONE_WHOLE]),
+        SelectV2(_) => (MASKS, &[WHOLE_CHOICES]),
+        Prelu(_) => (FLOATS, &[CHANNEL_SLOPES]),
+
+        Reshape(_) => (ANY, &[SETTINGS]),
+        Tile(_) => (MASKS, &[SETTINGS]),
+        Split(_) | SplitV(_) | Cumsum(_) | ResizeBilinear(_) | ResizeNearestNeighbor(_) => (FLOATS, &[SETTINGS]),
+        Transpose(_) => (FLOATS, &[SETTINGS, MATRIX]),
+        Concatenation(_) => (FLOATS, &[ALL_COMPUTED]),
+        Pad(_) | MirrorPad(_) | Slice(_) => (FLOATS, &[SETTINGS, IMAGE]),
+        PadV2(_) => (FLOATS, &[SETTINGS, WEIGHTS, IMAGE]),
+        StridedSlice(_) => (FLOATS, &[SETTINGS, IMAGE, FORWARD]),
+        ReverseV2(_) => (FLOATS, &[SETTINGS, ONE_AXIS]),
+        Gather(_) => (FLOATS, &[INDEX_LIST]),
+
+        Sum(_) | Mean(_) | ReduceProd(_) | ReduceMax(_) | ReduceMin(_) => (FLOATS, &[SETTINGS, SOME_AXES]),
+        Softmax(_) => (FLOATS, &[MATRIX]),
+        FullyConnected(_) => (FLOATS, &[WEIGHTS, ROWS]),
+        BatchMatMul(_) => (FLOATS, &[FIRST_COMPUTED, EQUAL_BATCHES]),
+        Conv2D(_) | DepthwiseConv2D(_) => (FLOATS, &[WEIGHTS]),
+        TransposeConv(_) => (FLOATS, &[SETTINGS, TRANSPOSED_WEIGHTS]),
+
+        ArgMax(_) | Unpack(_) | Relu0To1(_) | TopKV2(_) => return Err(Refusal::NoClassicKernel),
+        _ => return Err(Refusal::NoKernel),
+    })
+}
+
+impl Graph {
+    /// Why the GPU leaves a node of this graph to the CPU, if it does.
+    pub fn gpu_refusal(&self, node: &Node) -> Option<Refusal> {
+        if widens_weights(self, node) {
+            return None;
+        }
+        let data = node.inputs.iter().enumerate().filter(|&(at, _)| node.op.spec().is_data(at)).map(|(_, value)| value);
+        let data = || data.clone().chain(&node.outputs).filter(|&&value| value != Value::ABSENT).map(|&at| &self[at]);
+        let tensors = || node.inputs.iter().chain(&node.outputs).map(|&value| &self[value]);
+        if tensors().any(|tensor| tensor.shape.iter().any(|dim| dim.known().is_none())) {
+            return Some(Refusal::OpenDimension);
+        }
+        let ((dtypes, rules), output) = match (kernel(&node.op), node.outputs.first()) {
+            (Ok(kernel), Some(&output)) => (kernel, &self[output]),
+            (found, _) => return found.err().or(Some(Refusal::NoKernel)),
+        };
+        let is_taken = |tensor: &Facts| match tensor.quantization {
+            Some(_) => tensor.dtype != I16,
+            None => dtypes.contains(&tensor.dtype),
+        };
+        let site = Site { graph: self, node, output };
+        (data().find(|tensor| !is_taken(tensor)).map(|tensor| Refusal::DType(tensor.dtype)))
+            .or_else(|| data().any(|tensor| tensor.shape.contains(&Dim::Known(0))).then_some(Refusal::Empty))
+            .or_else(|| tensors().any(|tensor| tensor.rank() > GPU_MAX_RANK).then_some(Refusal::Rank))
+            .or_else(|| [&COMPUTED].into_iter().chain(rules).find(|rule| !rule.1(&site)).map(|r| Refusal::Unless(r.0)))
+    }
+}

@@ -1,0 +1,68 @@
+//! Matrix products and 3-D convolutions, in the forms that the GPU takes.
+
+use anyhow::Result;
+
+use super::moves::{Run, picked};
+use super::views::{lifted, padded, shape, stretched, view};
+use crate::ir::{Builder, GPU_MAX_RANK, Op, Value, tfl};
+use crate::tensor::Tensor;
+
+/// `None` if no rewrite helps.
+pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Value>> {
+    let has_constant_weights = inputs[1..].iter().all(|&operand| b[operand].constant.is_some());
+    Ok(Some(match op {
+        Op::FullyConnected(layer) if has_constant_weights => {
+            let (count, depth) = (shape(b, inputs[0])?.iter().product::<usize>(), b.required_size(inputs[1], 1)?);
+            let rows = view(b, inputs[0], &[1, 1, count / depth, depth])?;
+            b.emit(tfl::FullyConnected { keep_num_dims: true, ..layer.clone() }, [&[rows], &inputs[1..]].concat())?
+        }
+        Op::BatchMatMul(product) => matrix_product(b, product, inputs[0], inputs[1])?,
+        Op::Conv3D(conv) if has_constant_weights => volume_convolution(b, conv, inputs)?,
+        _ => return Ok(None),
+    }))
+}
+
+fn flipped(b: &mut Builder, x: Value) -> Result<Value> {
+    let rank = b[x].rank();
+    b.transpose(x, &(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Vec<_>>())
+}
+
+fn matrix_product(b: &mut Builder, op: &tfl::BatchMatMul, x: Value, y: Value) -> Result<Value> {
+    if b[x].constant.is_some() {
+        let swapped = b.emit(tfl::BatchMatMul { adj_x: !op.adj_y, adj_y: !op.adj_x }, [y, x])?;
+        return flipped(b, swapped);
+    }
+    let rank = b[x].rank().max(b[y].rank()).max(GPU_MAX_RANK);
+    let (left, right) = (padded(&shape(b, x)?, 1, rank), padded(&shape(b, y)?, 1, rank));
+    let batches: Vec<usize> = left.iter().zip(&right).take(rank - 2).map(|(&left, &right)| left.max(right)).collect();
+    let mut operand = |x: Value, sizes: &[usize], is_flipped: bool| {
+        let matrix = &sizes[rank - 2..];
+        let mut x = lifted(b, x, rank)?;
+        x = stretched(b, x, &[&batches, matrix].concat())?;
+        x = view(b, x, &[&[batches[..rank - 3].iter().product(), batches[rank - 3]], matrix].concat())?;
+        if is_flipped { flipped(b, x) } else { Ok(x) }
+    };
+    let operands = [operand(x, &left, op.adj_x)?, operand(y, &right, op.adj_y)?];
+    b.emit(tfl::BatchMatMul::default(), operands)
+}
+
+/// Each output plane is one image of a batch, whose channels are those of all the input planes under the window.
+fn volume_convolution(b: &mut Builder, op: &tfl::Conv3D, inputs: &[Value]) -> Result<Value> {
+    let (sizes, filter) = (shape(b, inputs[0])?, shape(b, inputs[1])?);
+    let depth = op.slides()?[0].fit(sizes[1], filter[0])?;
+    let planes = view(b, inputs[0], &[sizes[0], sizes[1], sizes[2] * sizes[3], sizes[4]])?;
+    let planes = b.pad(planes, &[[0, 0], [depth.before, depth.after], [0, 0], [0, 0]])?;
+    let under =
+        |tap| picked(b, planes, 1, Run { start: tap * depth.dilation, count: depth.output, stride: depth.stride });
+    let taps: Vec<Value> = (0..depth.taps).map(under).collect::<Result<_>>()?;
+    let (stacked, channels) = (b.concat(&taps, 3)?, depth.taps * sizes[4]);
+    let images = view(b, stacked, &[sizes[0] * depth.output, sizes[2], sizes[3], channels])?;
+    let weights = b.transpose(inputs[1], &[4, 1, 2, 0, 3])?;
+    let weights = view(b, weights, &[filter[4], filter[1], filter[2], channels])?;
+    let bias = match inputs.get(2) {
+        Some(&bias) if bias != Value::ABSENT => bias,
+        _ => b.constant(Tensor::zeros(b[weights].dtype, &[filter[4]])?),
+    };
+    let tfl::Conv3D { padding, stride_w, stride_h, activation, dilation_w, dilation_h, .. } = *op;
+    b.emit(tfl::Conv2D { padding, stride_w, stride_h, activation, dilation_w, dilation_h }, [images, weights, bias])
+}

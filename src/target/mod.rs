@@ -1,0 +1,100 @@
+//! Conversion for a GPU: operators that it declines are spelled with ones that it takes.
+//!
+//! As in fitting, a rewrite takes one step and may emit operators that need another. If some operator must stay on
+//! the CPU, the rewrites are kept only where they pay.
+
+mod arithmetic;
+mod linear;
+mod moves;
+mod pieces;
+mod unroll;
+mod views;
+
+use anyhow::Result;
+use rustc_hash::FxHashSet;
+
+pub use self::pieces::{Device, Piece, pieces};
+use crate::export::fit;
+use crate::ir::{Builder, Class, Effect, Graph, Model, Name, Node, Op, Refusal, Value, Values};
+use crate::tensor::{DType, Tensor};
+
+/// No chain of rewrites is this long. The graph is right after any number of rounds.
+const MOST_ROUNDS: usize = 12;
+/// The GPU computes nothing from constants alone, so results up to this many elements are stored in the file.
+const MOST_STORED: usize = 1 << 22;
+
+/// A model that computes the same, in the form that suits `device`.
+pub fn adapt(mut model: Model, device: Device) -> Result<Model> {
+    for signature in model.signatures.iter_mut().filter(|_| device == Device::Gpu) {
+        signature.graph = for_gpu(std::mem::take(&mut signature.graph))?;
+    }
+    Ok(model)
+}
+
+fn for_gpu(graph: Graph) -> Result<Graph> {
+    let mut graph = unroll::unroll(graph)?;
+    graph.change_subgraphs(|inner, _| for_gpu(inner.clone()))?;
+    let everywhere = rewritten(&graph, &FxHashSet::default())?;
+    if everywhere.nodes().iter().all(|node| everywhere.gpu_refusal(node).is_none()) {
+        return Ok(everywhere);
+    }
+    let where_it_pays = rewritten(&graph, &pieces::better_on_cpu(&everywhere))?;
+    Ok(pieces::cheapest([where_it_pays, everywhere]))
+}
+
+/// Rewrites each node that the GPU declines, but for those that come from the `spared` nodes.
+fn rewritten(graph: &Graph, spared: &FxHashSet<Name>) -> Result<Graph> {
+    // The copies that protect tensors from the runtime are made here, so that they too get a form that the GPU takes.
+    settled(fit::protect(settled(graph.clone(), spared)?)?, spared)
+}
+
+fn settled(mut graph: Graph, spared: &FxHashSet<Name>) -> Result<Graph> {
+    for _ in 0..MOST_ROUNDS {
+        let mut changed = false;
+        graph = graph.rebuilt(&mut |b, node, inputs| {
+            let shapes: Option<Vec<_>> = node.outputs.iter().map(|&output| graph[output].fixed_shape()).collect();
+            let shapes = shapes.unwrap_or_default();
+            if let (Op::Reshape(_) | Op::Squeeze(_) | Op::ExpandDims(_), [shape]) = (&node.op, &shapes[..]) {
+                return Ok([views::view(b, inputs[0], shape)?][..].into());
+            }
+            let is_wanted = !shapes.is_empty() && !spared.contains(&node.origin) && may_be_helped(&graph, node);
+            let outputs = if is_wanted { rewrite(b, &node.op, inputs, &shapes)? } else { None };
+            changed |= outputs.is_some();
+            outputs.map_or_else(|| b.emit_all(node.op.clone(), inputs), Ok)
+        })?;
+        if !changed {
+            break;
+        }
+    }
+    Ok(graph)
+}
+
+/// Whether the GPU declines a node for a reason that another spelling could remove.
+fn may_be_helped(graph: &Graph, node: &Node) -> bool {
+    let tensors = || node.inputs.iter().chain(&node.outputs).filter(|&&at| at != Value::ABSENT).map(|&at| &graph[at]);
+    graph.gpu_refusal(node).is_some_and(|refusal| !matches!(refusal, Refusal::OpenDimension | Refusal::DType(_)))
+        && node.op.effect() == Effect::Pure
+        && node.op.subgraphs().next().is_none()
+        && tensors().all(|tensor| tensor.element_count().known() != Some(0))
+        && (graph[node.outputs[0]].dtype == DType::Bool || tensors().any(|tensor| tensor.dtype == DType::F32))
+}
+
+/// `shapes` are those of the outputs. `None` if no rewrite helps.
+fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], shapes: &[Vec<usize>]) -> Result<Option<Values>> {
+    if inputs.iter().all(|&input| b[input].constant.is_some()) {
+        if shapes.iter().map(|shape| shape.iter().product::<usize>()).sum::<usize>() > MOST_STORED {
+            return Ok(None);
+        }
+        let tensors: Vec<Tensor> = inputs.iter().filter_map(|&input| b[input].tensor().cloned()).collect();
+        let results = crate::kernels::portably(|| op.semantics().run(&tensors))?;
+        return Ok(Some(results.into_iter().map(|result| b.constant(result)).collect()));
+    }
+    let results = match op {
+        Op::Unpack(_) | Op::Split(_) | Op::SplitV(_) => moves::split(b, op, inputs, shapes)?,
+        Op::FullyConnected(_) | Op::BatchMatMul(_) | Op::Conv3D(_) => linear::rewrite(b, op, inputs)?.map(|x| vec![x]),
+        _ if op.spec().class == Class::Moves => moves::rewrite(b, op, inputs, &shapes[0])?.map(|x| vec![x]),
+        _ => arithmetic::rewrite(b, op, inputs, &shapes[0])?.map(|x| vec![x]),
+    };
+    // A rewrite may leave its results in any shape.
+    results.map(|all| all.into_iter().zip(shapes).map(|(x, shape)| views::view(b, x, shape)).collect()).transpose()
+}
