@@ -189,6 +189,16 @@ fn is_small(graph: &Graph) -> bool {
     tensors.fold(0i64, |total, ty| total.saturating_add(elements(ty))) < FEW_ELEMENTS
 }
 
+/// An input or result so large that running both sides could exhaust the memory.
+fn oversized(graph: &Graph) -> Option<&Type> {
+    const MOST_ELEMENTS: i64 = 1 << 28;
+    let least_count = |ty: &Type| ty.sizes().iter().fold(1i64, |count, size| count.saturating_mul(size.abs()));
+    let computed = graph.inputs.iter().chain(graph.nodes().iter().flat_map(|node| &node.outputs));
+    // Weights that are only dequantized are as large as they need to be.
+    let is_weight = |value| graph.producer(value).is_some_and(|node| matches!(node.op, Op::Dequantize(_)));
+    computed.filter(|&&value| !is_weight(value)).map(|&value| &graph[value].ty).find(|ty| least_count(ty) > MOST_ELEMENTS)
+}
+
 fn noisy_runs(pair: &Pair) -> u64 {
     if is_small(&pair.graph) { 16 } else { 4 }
 }
@@ -243,6 +253,10 @@ fn check_on_made_inputs<'a>(sides: &mut Sides<'a>, pair: &'a Pair, types: &[Type
     const DRAWS_WHEN_SMALL: usize = 4;
     const AGREEMENTS_WHEN_SMALL: usize = 6;
     const MOST_ENDLESS_CALLS: usize = 2;
+    if let Some(ty) = oversized(&pair.graph) {
+        let reason = format!("a tensor of {ty} is too large to be made up");
+        return Ok(Check::new(Verdict::NotVerified { reason, remedy: "verify a smaller shape, with --shape" }));
+    }
     sides.endless_calls = 0;
     let (small, mut maker) = (is_small(&pair.graph), InputMaker::new(&pair.graph, types));
     let (draws, enough) = if small { (DRAWS_WHEN_SMALL, AGREEMENTS_WHEN_SMALL) } else { (1, least_calls(sides, pair)) };

@@ -1,0 +1,115 @@
+"""Hostile and damaged models: each exits 2 quickly under a memory cap, names the cause and loses nothing."""
+
+import resource
+import shutil
+import signal
+import zipfile
+
+import pytest
+from stored import MODELS, tf2lite
+
+MEMORY_CAP = 2 << 30
+X = 'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } attr { key: "shape" value { shape { %s } } } }'
+SMALL = X % "dim { size: 2 }"
+
+
+def cap_memory():
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+
+
+def refusal(model, folder, *flags, limit=cap_memory):
+    output = folder / "out" / "model.tflite"
+    output.parent.mkdir(exist_ok=True)
+    output.write_text("earlier")
+    said = tf2lite("convert", model, "-o", output, *flags, status=2, preexec_fn=limit).stderr
+    assert (output.read_text(), list(output.parent.iterdir())) == ("earlier", [output])
+    assert "error[internal]" not in said
+    return said
+
+
+def node(name, op, *inputs):
+    return f'node {{ name: "{name}" op: "{op}" input: {list(inputs)} }}'
+
+
+def constant(name, dtype, sizes, values):
+    dims = " ".join(f"dim {{ size: {size} }}" for size in sizes)
+    value = f"tensor {{ dtype: {dtype} tensor_shape {{ {dims} }} {values} }}"
+    return f'node {{ name: "{name}" op: "Const" attr {{ key: "value" value {{ {value} }} }} }}'
+
+
+def function(name, *callees):
+    """It passes its argument through each callee in turn."""
+    sources = ["a", *(f"c{at}:r:0" for at in range(len(callees)))]
+    calls = (f'node_def {{ name: "c{at}" op: "{callee}" input: "{sources[at]}" }}' for at, callee in enumerate(callees))
+    signature = f'signature {{ name: "{name}" input_arg {{ name: "a" }} output_arg {{ name: "r" }} }}'
+    return f'function {{ {signature} {" ".join(calls)} ret {{ key: "r" value: "{sources[-1]}" }} }}'
+
+
+DOUBLING = " ".join(function(f"f{at}", f"f{at + 1}", f"f{at + 1}") for at in range(60)) + function("f60")
+GRAPHS = {
+    "cycle": ([SMALL, node("a", "Add", "x", "y"), node("y", "Neg", "a")], "cycle"),
+    "missing node": ([SMALL, node("y", "Add", "x", "ghost")], "ghost"),
+    "duplicate node": ([SMALL, node("y", "Neg", "x"), node("y", "Abs", "x")], "`y`"),
+    "missing output": ([SMALL, node("y", "Neg", "x:7")], "output 7"),
+    "too few inputs": ([SMALL, node("y", "Conv2D", "x")], "node `y`"),
+    "absurd input": ([X % "dim { size: 4000000000 } dim { size: 4000000000 }", node("y", "Neg", "x")], "limit"),
+    "absurd rank": ([X % ("dim { size: 1 } " * 500), node("y", "Neg", "x")], "limit"),
+    "absurd constant": (
+        [SMALL, constant("c", "DT_FLOAT", [1 << 20, 1 << 10], "float_val: 1"), node("y", "Add", "x", "c")],
+        "limit",
+    ),
+    "absurd tiling": (
+        [SMALL, constant("c", "DT_INT32", [1], "int_val: 2000000000"), node("y", "Tile", "x", "c")],
+        "limit",
+    ),
+    "deep nesting": ([SMALL, "node { " + "unknown { " * 100_000], "nest"),
+    "recursive function": ([SMALL, node("y", "f", "x"), f"library {{ {function('f', 'f')} }}"], "itself"),
+    "doubling calls": ([SMALL, node("y", "f0", "x"), f"library {{ {DOUBLING} }}"], "limit"),
+}
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_graphs(name, tmp_path):
+    lines, cause = GRAPHS[name]
+    (tmp_path / "model.pbtxt").write_text("\n".join(lines))
+    said = refusal(tmp_path / "model.pbtxt", tmp_path, "--outputs", "y")
+    assert cause in said
+    assert "model.pbtxt" in said
+
+
+def test_tensors_too_large_to_run_are_not_verified(tmp_path):
+    (tmp_path / "model.pbtxt").write_text(X % "dim { size: 2000000000 }" + node("y", "Neg", "x"))
+    assert "not verified" in refusal(tmp_path / "model.pbtxt", tmp_path, "--verify", "cpu")
+
+
+@pytest.mark.parametrize("part", ["saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"])
+@pytest.mark.parametrize("damage", ["cut", "zeroed", "missing"])
+def test_damaged_saved_model(part, damage, tmp_path):
+    path = shutil.copytree(MODELS / "convnet/model", tmp_path / "model") / part
+    whole = path.read_bytes()
+    path.unlink()
+    if damage != "missing":
+        path.write_bytes(whole[:100].ljust(len(whole) if damage == "zeroed" else 0, b"\0"))
+    assert path.name.split(".")[0] in refusal(tmp_path / "model", tmp_path)
+
+
+def test_an_archive_that_expands_without_bound(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("saved_model.pb", bytes(1 << 20))
+        archive.filelist[0].file_size = 1 << 40
+    assert "limit" in refusal(tmp_path / "model.zip", tmp_path)
+
+
+def test_an_archive_that_names_a_path_outside_itself(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model.zip", "w") as archive:
+        archive.write(MODELS / "layer_rewrites/model/saved_model.pb", "saved_model.pb")
+        archive.writestr("../escaped", "")
+    assert "../escaped" in refusal(tmp_path / "model.zip", tmp_path)
+
+
+def test_a_full_disk(tmp_path):
+    def cap_file_size():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    assert "cannot write the file" in refusal(MODELS / "convnet/model", tmp_path, limit=cap_file_size)
