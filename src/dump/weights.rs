@@ -61,14 +61,15 @@ pub fn summary(tensor: &Tensor) -> String {
     format!("hash={:016x}{}", hash(tensor), statistics.unwrap_or_default())
 }
 
-pub fn quantization(Quantization { scales, zero_points, axis }: &Quantization) -> String {
+pub fn quantization(Quantization { scales, zero_points, axis, is_four_bit }: &Quantization) -> String {
     let zero_point = match &zero_points[..] {
         [first, rest @ ..] if rest.iter().all(|other| other == first) => first.to_string(),
         all => format!("hash:{:016x}", hash(&Tensor::vector(all.to_vec()))),
     };
+    let bits = if *is_four_bit { " bits=4" } else { "" };
     match scales[..] {
-        [scale] => format!("scale={scale} zero_point={zero_point}"),
-        _ => format!("axis={axis} {} zero_point={zero_point}", summary(&Tensor::vector(scales.clone()))),
+        [scale] => format!("scale={scale} zero_point={zero_point}{bits}"),
+        _ => format!("axis={axis} {} zero_point={zero_point}{bits}", summary(&Tensor::vector(scales.clone()))),
     }
 }
 

@@ -14,15 +14,22 @@ pub struct Quantization {
     pub scales: Vec<f32>,
     pub zero_points: Vec<i64>,
     pub axis: usize,
+    /// Whether the integers have four bits. They are held as bytes all the same.
+    pub is_four_bit: bool,
 }
 
 impl Quantization {
     pub fn uniform(scale: f32, zero_point: i64) -> Self {
-        Self { scales: vec![scale], zero_points: vec![zero_point], axis: 0 }
+        Self { scales: vec![scale], zero_points: vec![zero_point], axis: 0, is_four_bit: false }
     }
 
     pub fn symmetric(scales: Vec<f32>, axis: usize) -> Self {
-        Self { zero_points: vec![0; scales.len()], axis: if scales.len() == 1 { 0 } else { axis }, scales }
+        Self {
+            zero_points: vec![0; scales.len()],
+            axis: if scales.len() == 1 { 0 } else { axis },
+            scales,
+            is_four_bit: false,
+        }
     }
 
     /// How many neighbouring elements of a tensor of this shape share a scale.
@@ -76,6 +83,12 @@ impl Quantization {
     /// Halves round away from zero, and what lies outside the type's range saturates.
     pub fn quantize(&self, x: &Tensor, dtype: DType) -> Result<Tensor> {
         match dtype {
+            DType::I8 if self.is_four_bit => {
+                self.map(x, |x: f32, scale, zero| whole(nearest(x / scale) + zero, -8.0, 7.0) as i8)
+            }
+            DType::U8 if self.is_four_bit => {
+                self.map(x, |x: f32, scale, zero| whole(nearest(x / scale) + zero, 0.0, 15.0) as u8)
+            }
             DType::I8 => self.map(x, |x: f32, scale, zero| whole(nearest(x / scale) + zero, -128.0, 127.0) as i8),
             DType::U8 => self.map(x, |x: f32, scale, zero| whole(nearest(x / scale) + zero, 0.0, 255.0) as u8),
             DType::I16 => self.map(x, |x: f32, scale, zero| whole(nearest(x / scale) + zero, -32768.0, 32767.0) as i16),

@@ -196,7 +196,10 @@ fn oversized(graph: &Graph) -> Option<&Type> {
     let computed = graph.inputs.iter().chain(graph.nodes().iter().flat_map(|node| &node.outputs));
     // Weights that are only dequantized are as large as they need to be.
     let is_weight = |value| graph.producer(value).is_some_and(|node| matches!(node.op, Op::Dequantize(_)));
-    computed.filter(|&&value| !is_weight(value)).map(|&value| &graph[value].ty).find(|ty| least_count(ty) > MOST_ELEMENTS)
+    computed
+        .filter(|&&value| !is_weight(value))
+        .map(|&value| &graph[value].ty)
+        .find(|ty| least_count(ty) > MOST_ELEMENTS)
 }
 
 fn noisy_runs(pair: &Pair) -> u64 {

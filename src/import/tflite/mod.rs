@@ -162,8 +162,9 @@ impl<'a> Reader<'a> {
 
     fn tensor(&self, table: &Table) -> Result<Facts> {
         let code = table.scalar(tensor::TYPE, 0u8)?;
-        let dtype =
-            DType::from_tflite_code(code).with_context(|| format!("its type, number {code}, is not supported"))?;
+        let dtype = DType::from_tflite_code(code)
+            .or(four_bit_dtype(code))
+            .with_context(|| format!("its type, number {code}, is not supported"))?;
         ensure!(!table.has(tensor::SPARSITY), "sparse tensors are not supported");
         let sizes = |slot: u16| {
             Ok::<_, anyhow::Error>(table.scalars::<i32>(slot)?.into_iter().map(i64::from).collect::<Vec<_>>())
@@ -180,6 +181,9 @@ impl<'a> Reader<'a> {
         }
         let contents = match dtype {
             DType::Str => strings(&data, &shape).context("its strings are damaged")?,
+            _ if four_bit_dtype(code).is_some() => {
+                Tensor::from_bytes(dtype, &shape, unpacked(&data, dtype, element_count(&shape)?))?
+            }
             _ => Tensor::from_bytes(dtype, &shape, data)?,
         };
         Ok(Constant::from(contents).into())
@@ -272,9 +276,25 @@ fn with_quantization(facts: Facts, described: &Table) -> Result<Facts> {
     // They also give the bias of a depthwise convolution the axis of its filter.
     let axis =
         if facts.rank() == 1 || scales.len() == 1 { 0 } else { table.scalar(quantization::AXIS, 0u32)? as usize };
-    let quantization = Quantization { scales, zero_points, axis };
+    let is_four_bit = four_bit_dtype(described.scalar(tensor::TYPE, 0u8)?).is_some();
+    let quantization = Quantization { scales, zero_points, axis, is_four_bit };
     quantization.run_in(&Vec::from_iter(facts.sizes().iter().map(|size| size.unsigned_abs() as usize)))?;
     Ok(facts.quantized(quantization))
+}
+
+/// The dtype that holds the file's INT4 or UINT4.
+fn four_bit_dtype(code: u8) -> Option<DType> {
+    match code {
+        17 => Some(DType::I8),
+        20 => Some(DType::U8),
+        _ => None,
+    }
+}
+
+/// The low half of each byte comes first.
+fn unpacked(data: &[u8], dtype: DType, count: usize) -> Vec<u8> {
+    let widen = |high: u8| if dtype == DType::I8 { (high as i8 >> 4) as u8 } else { high >> 4 };
+    data.iter().flat_map(|&byte| [byte << 4, byte].map(widen)).take(count).collect()
 }
 
 fn strings(data: &[u8], shape: &[usize]) -> Option<Tensor> {

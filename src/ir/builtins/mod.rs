@@ -60,6 +60,7 @@ impl Op {
     pub fn output_dtype_mut(&mut self) -> Option<&mut DType> {
         match self {
             Op::Cast(tfl::Cast { to, .. }) | Op::Bitcast(tfl::Bitcast { to }) => Some(to),
+            Op::Multinomial(tfl::Multinomial { dtype, .. }) => Some(dtype),
             _ => None,
         }
     }

@@ -41,8 +41,8 @@ semantics! {
         infer: Type::new(DType::F32, shape.as_shape()?),
         run: kernels::random_normal(DType::F32, &shape.to_shape()?, f64::INFINITY)?,
     }
-    Multinomial(_, [logits, count]) {
-        infer: Type::new(DType::I64, [float_type(logits)?.dims::<2>()?[0].clone(), single_size(count)?]),
-        run: kernels::random_classes(logits, count.to_int()?)?,
+    Multinomial(op, [logits, count]) {
+        infer: Type::new(op.dtype, [float_type(logits)?.dims::<2>()?[0].clone(), single_size(count)?]),
+        run: kernels::cast(&kernels::random_classes(logits, count.to_int()?)?, op.dtype)?,
     }
 }

@@ -132,7 +132,9 @@ builtins! { |op, on|
     RandomStandardNormal "RANDOM_STANDARD_NORMAL" = 146 (1..=1) options 114 { 0 seed: i64, 1 seed2: i64 }
         .effect(Varies).data(0) [1 (2, 8)];
     /// Takes logits and a count, and gives int64 classes.
-    Multinomial "MULTINOMIAL" = 149 (2..=2) options 114 { 0 seed: i64, 1 seed2: i64 } .effect(Varies) [1 (2, 8)];
+    /// A file holds no `dtype`: the output tensor gives it.
+    Multinomial "MULTINOMIAL" = 149 (2..=2) options 114 { 0 seed: i64, 1 seed2: i64, 2 dtype: DType = I64 }
+        .effect(Varies) [1 (2, 8)];
     Shape "SHAPE" = 77 (1..=1) options 55 { 0 out_type: DType = F32 } .dtypes(DType::ALL).quant(Orders, INTS)
         [1 (1, 10)];
     /// The option stands in for the second operand where that is missing.

@@ -127,7 +127,8 @@ pub fn ops() -> Vec<TfOp> {
             |attrs| Random::read(attrs, "output_dtype", DType::I64),
             |op, [logits, count]| kernels::cast(&kernels::random_classes(logits, count.to_int()?)?, op.dtype),
             |&Random { seed, seed2, dtype }, b, inputs| {
-                b.emit(tfl::Multinomial { seed, seed2 }, inputs).and_then(|classes| b.cast(classes, dtype))
+                b.emit(tfl::Multinomial { seed, seed2, dtype: DType::I64 }, inputs)
+                    .and_then(|classes| b.cast(classes, dtype))
             },
         ),
     ];
