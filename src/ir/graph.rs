@@ -71,6 +71,9 @@ impl Index<Value> for Graph {
 }
 
 impl Graph {
+    /// The end of the names that [`Self::mark_balanced`] gives.
+    pub const BALANCED: &str = "#balanced";
+
     /// Adds a value on trust. Readers of files and passes on fitted graphs do this; all else uses a [`super::Builder`].
     pub fn add_value(&mut self, facts: Facts) -> Value {
         self.values.push(Entry { facts, producer: None, name: None });
@@ -125,6 +128,12 @@ impl Graph {
     /// The first name that a value gets is the one that it keeps.
     pub fn offer_name(&mut self, value: Value, name: impl FnOnce() -> Name) {
         self.values[value.index()].name.get_or_insert_with(name);
+    }
+
+    /// Notes in its name that a value has a factor on each channel, which the tensor in the user's model lacks.
+    pub fn mark_balanced(&mut self, value: Value) {
+        let name = &mut self.values[value.index()].name;
+        *name = name.as_ref().map(|name| format!("{name}{}", Self::BALANCED).into());
     }
 
     pub fn facts(&self, values: &[Value]) -> SmallVec<[&Facts; 4]> {

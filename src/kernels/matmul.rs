@@ -76,14 +76,7 @@ impl Gemm {
         let fits = b.columns <= out_stride && (a.rows - 1) * out_stride + b.columns <= out.len();
         assert!(a.columns == b.rows && a.is_in_bounds() && b.is_in_bounds() && fits, "the matrices must fit");
         if self.portable {
-            for (row, column) in (0..a.rows).flat_map(|row| (0..b.columns).map(move |column| (row, column))) {
-                let term = |at: usize| {
-                    f64::from(a.values[row * a.row_stride + at * a.column_stride])
-                        * f64::from(b.values[at * b.row_stride + column * b.column_stride])
-                };
-                out[row * out_stride + column] = (0..a.columns).map(term).sum::<f64>() as f32;
-            }
-            return;
+            return multiply_in_order(a, b, out, out_stride);
         }
         // SAFETY: the assertion above keeps every element that the sizes and strides reach inside its slice.
         unsafe {
@@ -134,6 +127,40 @@ impl Gemm {
                 for (row, line) in out.chunks_exact_mut(b.columns).zip(strip.chunks_exact(width)) {
                     row[left..][..width].copy_from_slice(line);
                 }
+            }
+        }
+    }
+}
+
+/// Sums each element's terms first to last in float64. Several elements go side by side, to fill the vectors.
+fn multiply_in_order(a: Matrix, b: Matrix, out: &mut [f32], out_stride: usize) {
+    const ROWS: usize = 4;
+    const COLUMNS: usize = 8;
+    /// The rows from `first` on, column by column. The last row stands in for those beyond it.
+    fn packed<const N: usize>(matrix: Matrix, first: usize) -> Vec<[f64; N]> {
+        let starts: [usize; N] = std::array::from_fn(|at| (first + at).min(matrix.rows - 1) * matrix.row_stride);
+        let column = |at: usize| starts.map(|start| matrix.values[start + at * matrix.column_stride].into());
+        (0..matrix.columns).map(column).collect()
+    }
+    let bands: Vec<Vec<[f64; ROWS]>> = (0..a.rows).step_by(ROWS).map(|top| packed(a, top)).collect();
+    for left in (0..b.columns).step_by(COLUMNS) {
+        let strip: Vec<[f64; COLUMNS]> = packed(b.transposed_if(true), left);
+        for (top, band) in (0..).step_by(ROWS).zip(&bands) {
+            let sums = vectorized(
+                #[inline(always)]
+                || {
+                    let mut sums = [[-0f64; COLUMNS]; ROWS];
+                    for (down, across) in band.iter().zip(&strip) {
+                        for (sums, factor) in sums.iter_mut().zip(down) {
+                            sums.iter_mut().zip(across).for_each(|(sum, other)| *sum += factor * other);
+                        }
+                    }
+                    sums
+                },
+            );
+            for (row, sums) in (top..a.rows).zip(sums) {
+                let line = &mut out[row * out_stride..][left..b.columns];
+                line.iter_mut().zip(sums).for_each(|(slot, sum)| *slot = sum as f32);
             }
         }
     }

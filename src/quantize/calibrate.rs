@@ -11,6 +11,7 @@ use super::statistics::Seen;
 use super::{Outcome, Samples};
 use crate::diagnostic::{Diagnostic, counted};
 use crate::ir::{Effect, Graph, Node, Op, Signature, Value, tfl};
+use crate::kernels::portably;
 use crate::progress::Progress;
 use crate::runtime::{Device, Engine};
 use crate::tensor::Tensor;
@@ -22,22 +23,42 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// What each value of the signature's graph held.
+/// What each value of the signature's graph holds on all the samples.
 pub fn observe(
     signature: &Signature,
     samples: &Samples,
     outcome: &mut Outcome,
     progress: &Progress,
 ) -> Result<Vec<Seen>> {
-    let graph = &signature.graph;
-    let seen: Vec<Mutex<Seen>> = (0..graph.value_count()).map(|_| Mutex::default()).collect();
-    let (kept, mut count, failed) =
-        (outcome.samples.entry(signature.key.clone()).or_default(), 0, AtomicBool::new(false));
-    let calls = Mutex::new(samples.calls(signature).enumerate().inspect(|(at, call)| {
+    let kept = outcome.samples.entry(signature.key.clone()).or_default();
+    let calls = samples.calls(signature).enumerate().inspect(|(at, call)| {
         kept.extend(call.as_ref().ok().filter(|_| *at < KEPT).cloned());
-        count = at + 1;
-        progress.show(format!("calibrating: {}", counted(count, "sample")));
-    }));
+        outcome.sample_count = outcome.sample_count.max(at + 1);
+        progress.show(format!("calibrating: {}", counted(at + 1, "sample")));
+    });
+    watch_calls(&signature.graph, calls, false)
+}
+
+/// The same on the first few, in arithmetic that is slower, but alike on every processor.
+pub fn observe_portably(signature: &Signature, samples: &Samples) -> Result<Vec<Seen>> {
+    const ELEMENTS_AFFORDED: i64 = 1 << 28;
+    let graph = &signature.graph;
+    let operands = graph.nodes().iter().flat_map(|node| &node.inputs);
+    let cost: i64 = operands.map(|&operand| graph[operand].element_count().known().unwrap_or(1 << 20)).sum();
+    watch_calls(
+        graph,
+        samples.calls(signature).take((ELEMENTS_AFFORDED / cost.max(1)).clamp(4, 256) as usize).enumerate(),
+        true,
+    )
+}
+
+fn watch_calls(
+    graph: &Graph,
+    calls: impl Iterator<Item = (usize, Result<Vec<Tensor>>)> + Send,
+    is_portable: bool,
+) -> Result<Vec<Seen>> {
+    let seen: Vec<Mutex<Seen>> = (0..graph.value_count()).map(|_| Mutex::default()).collect();
+    let (calls, failed) = (Mutex::new(calls), AtomicBool::new(false));
     let next = || if failed.load(Ordering::Relaxed) { None } else { locked(&calls).next() };
     let work = || {
         let mut engine = Device::Cpu.engine()?;
@@ -51,7 +72,10 @@ pub fn observe(
     };
     // A pool of one keeps the order of every sum the same, however many cores there are.
     let work_alone = || {
-        let done = ThreadPoolBuilder::new().num_threads(1).build()?.install(work);
+        let done = ThreadPoolBuilder::new()
+            .num_threads(1)
+            .build()?
+            .install(|| if is_portable { portably(work) } else { work() });
         failed.fetch_or(done.is_err(), Ordering::Relaxed);
         done
     };
@@ -63,8 +87,6 @@ pub fn observe(
             .into_iter()
             .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })?;
-    drop(calls);
-    outcome.sample_count = outcome.sample_count.max(count);
     Ok(seen.into_iter().map(|seen| seen.into_inner().unwrap_or_else(PoisonError::into_inner)).collect())
 }
 

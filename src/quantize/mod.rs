@@ -1,5 +1,6 @@
 //! Stores weights in fewer bits, and runs operators on integers. It works on graphs that already fit the runtimes.
 
+mod balance;
 mod calibrate;
 mod grid;
 mod integer;
@@ -166,10 +167,18 @@ pub fn quantize(model: &mut Model, options: &Options, progress: &Progress) -> Re
         let error = Diagnostic::new("no-ranges", format!("{dtype} activations need ranges, and the model has none"));
         bail!(error.help("give samples with --calibration FILE.npz, or use --quantize dynamic, which needs none"));
     }
+    // Balancing would give each signature weights of its own, and int16 has levels enough without it.
+    let may_balance = model.signatures.len() == 1 && dtype == DType::I8;
     for signature in &mut model.signatures {
         let (given, inputs) = (options.input_ranges.len(), signature.inputs.len());
         ensure!(given == 0 || given == inputs, "there are ranges for {}, not {inputs}", counted(given, "input"));
         signature.graph = respell::for_integers(&signature.graph, dtype)?;
+        if let Some(samples) = options.calibration.as_ref().filter(|_| may_balance)
+            && let regions = balance::Regions::of(&signature.graph, options)
+            && regions.any_is_free(&signature.graph)
+        {
+            signature.graph = regions.balance(&signature.graph, &calibrate::observe_portably(signature, samples)?)?;
+        }
         let seen = match &options.calibration {
             Some(samples) => calibrate::observe(signature, samples, &mut outcome, progress)?,
             None => Vec::new(),

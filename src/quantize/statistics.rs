@@ -21,6 +21,7 @@ pub struct Seen {
     counts: Vec<u32>,
     /// For each position along the last axis, unless that changes its size.
     sums: Vec<i128>,
+    peaks: Vec<f32>,
     rows: u64,
 }
 
@@ -31,6 +32,10 @@ impl Seen {
             return;
         }
         let [lows, highs, sums] = channel_figures(values, channels);
+        self.peaks.resize(channels, 0.0);
+        for ((peak, low), high) in self.peaks.iter_mut().zip(&lows).zip(&highs) {
+            *peak = peak.max(-low).max(*high);
+        }
         self.low = lows.into_iter().fold(self.low, f32::min);
         self.high = highs.into_iter().fold(self.high, f32::max);
         self.has_non_finite |= sums.iter().any(|sum| !sum.is_finite());
@@ -55,6 +60,15 @@ impl Seen {
 
     pub fn range(&self) -> Option<[f32; 2]> {
         (self.rows > 0 && !self.has_non_finite).then_some([self.low, self.high])
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    /// The greatest magnitude in each channel, if the last axis has a fixed size.
+    pub fn channel_peaks(&self) -> &[f32] {
+        &self.peaks
     }
 
     /// Empty if the last axis changes its size.

@@ -7,7 +7,8 @@ use super::compare::{Deviation, Difference, same_type};
 use super::evaluate::Evaluator;
 use super::lossy::is_lossy;
 use super::pairing::Pair;
-use crate::ir::{Name, Value};
+use crate::ir::{Graph, Name, Value};
+use crate::kernels::{self, Binary, Reduction};
 use crate::runtime::Engine;
 use crate::tensor::Tensor;
 
@@ -30,7 +31,17 @@ pub struct Layer {
 
 /// TensorFlow's converter joins the names of fused nodes with semicolons.
 fn last_fused(name: &str) -> &str {
-    name.split(';').next().unwrap_or(name)
+    name.split(';').next().unwrap_or(name).trim_end_matches(Graph::BALANCED)
+}
+
+/// `got`, with each channel scaled to the size that it has in `want`.
+fn unbalanced(want: &Tensor, got: &Tensor) -> Result<Tensor> {
+    let axes: Vec<i64> = (0..got.rank() as i64 - 1).collect();
+    let size = |x: &Tensor| {
+        let squares = kernels::reduce(Reduction::Sum, &kernels::binary(Binary::Mul, x, x)?, &axes, true)?;
+        kernels::map_f32(&squares, |sum| sum.sqrt().max(1e-15))
+    };
+    kernels::binary(Binary::Mul, got, &kernels::binary(Binary::Div, &size(want)?, &size(got)?)?)
 }
 
 /// In the order of the file's operators, as far as both sides get.
@@ -77,8 +88,12 @@ pub fn compare(
             };
             let Ok(got) = &graph[value].real(got) else { return };
             let comparable = candidates.iter().filter(|(_, want)| same_type(want, got));
-            let measured = comparable.filter_map(|(op, want)| Some((op, want, Difference::between(want, got).ok()?)));
-            if let Some((op, want, difference)) = measured.min_by(|a, b| a.2.error.total_cmp(&b.2.error)) {
+            let is_balanced = graph.name(value).is_some_and(|name| name.ends_with(Graph::BALANCED));
+            let measured = comparable.filter_map(|(op, want)| {
+                let got = if is_balanced { unbalanced(want, got).ok()? } else { got.clone() };
+                Some((op, want, Difference::between(want, &got).ok()?, got))
+            });
+            if let Some((op, want, difference, ref got)) = measured.min_by(|a, b| a.2.error.total_cmp(&b.2.error)) {
                 let values =
                     if difference.at.is_some() { difference.describe(want, got) } else { "both sides agree".into() };
                 let mut deviation = Deviation::default();

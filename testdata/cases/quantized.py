@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import Case, Function, case, floats, signatures
+from . import SERVE, Case, Function, case, floats, signatures
 
 
 def several(body: Any, *shapes: tuple[int, ...], low: float = -2, high: float = 2) -> Function:
@@ -91,3 +91,12 @@ def quantized_in_training(folder: Path) -> Case:
         "four_bits": several(lambda a: snap(a, -0.7, 1.3, num_bits=4), (4, 8)),
     }
     return signatures(folder, functions)
+
+
+@case
+def quantized_uneven_channels(folder: Path) -> Case:
+    """One channel between the layers is twenty times the others, and counts for no more."""
+    sizes = tf.constant([20.0] + [1.0] * 7)
+    first, second = floats(1, 1, 4, 8) * sizes, floats(1, 1, 8, 4) / sizes[:, None]
+    conv = partial(tf.nn.conv2d, strides=1, padding="SAME")
+    return signatures(folder, {SERVE: several(lambda a: conv(tf.nn.relu(conv(a, first)), second), (1, 6, 6, 4))})

@@ -157,6 +157,17 @@ def test_the_bytes_depend_on_the_samples_alone(tmp_path):
     assert (tmp_path / "again.tflite").read_bytes() == (tmp_path / "model.tflite").read_bytes()
 
 
+def test_small_channels_are_not_drowned_by_a_large_one(tmp_path):
+    case, path = Case("quantized_uneven_channels"), tmp_path / "model.tflite"
+    np.savez(tmp_path / "samples.npz", a=[inputs["a"] for _, inputs, _ in case.calls()])
+    words = "--quantize", "int8", "--calibration", tmp_path / "samples.npz", "--report", tmp_path / "report.json"
+    case.tf2lite("convert", "-o", path, *words)
+    for key, inputs, outputs in case.calls():
+        assert error(litert(path).get_signature_runner(key)(**inputs)["y0"], outputs["y0"]) < 0.025
+    layers = json.loads((tmp_path / "report.json").read_text())["checks"][0]["layers"]
+    assert [layer["error"] < 0.025 for layer in layers if layer["operator"] == "CONV_2D"] == [True, True]
+
+
 def test_int8_needs_ranges(tmp_path):
     said = OPERATORS.tf2lite("convert", "-o", tmp_path / "model.tflite", "--quantize", "int8", status=2).stderr
     assert "--calibration" in said
