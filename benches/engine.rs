@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 use tf2lite::import::tflite;
+use tf2lite::runtime::bind_data;
 use tf2lite::runtime::{Device, Precision};
 use tf2lite::tensor::npz;
-use tf2lite::verify::bind_data;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
