@@ -33,7 +33,7 @@ def example(op: str, attr: Any, kind: str) -> Any:
 
 
 def facts(op: str) -> dict[str, Any]:
-    """An op that TensorFlow no longer defines has none."""
+    """An op that TensorFlow does not define has none."""
     definition = op_def_registry.get(op)
     kinds = [(attr, attr.type.removeprefix("list(").removesuffix(")")) for attr in getattr(definition, "attr", [])]
     attrs = {attr.name: [kind, example(op, attr, kind)] for attr, kind in kinds}
@@ -42,7 +42,7 @@ def facts(op: str) -> dict[str, Any]:
 
 def main() -> None:
     listed = (HERE.parent / "docs/ops.md").read_text().split("## TFLite builtins")[0]
-    lines = [f' "{op}": {json.dumps(facts(op))}' for op in sorted(re.findall(r"`(\w+)`", listed))]
+    lines = [f' "{op}": {json.dumps(facts(op))}' for op in sorted(re.findall(r"`([\w.]+)`", listed))]
     (HERE / "op_facts.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 

@@ -101,7 +101,8 @@ fn every_declared_attribute_is_read_or_waived() {
     let is_resource = |name: &str| {
         ["VarHandleOp", "Variable", "VariableV2", "AutoReloadVariable", "HashTable", "HashTableV2"].contains(&name)
     };
-    for row in rows().filter(|row| !is_resource(row.name)) {
+    // TensorFlow declares nothing for StableHLO's ops. Their reader refuses the attributes that it does not know.
+    for row in rows().filter(|row| !is_resource(row.name) && !row.name.starts_with("stablehlo.")) {
         let declared = definitions[row.name]["attrs"].as_object().unwrap();
         let given: Vec<(Name, Attr)> = declared
             .iter()

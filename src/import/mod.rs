@@ -8,6 +8,7 @@ mod flatten;
 mod foreign;
 mod graph;
 mod inputs;
+mod mlir;
 mod model;
 mod nodes;
 mod open;

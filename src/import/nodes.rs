@@ -9,7 +9,7 @@ use super::attr::AttrReader;
 use super::effects::{is_table, is_variable};
 use super::flatten::{Body, Step};
 use super::proto::OpDef;
-use super::{Attr, Graph, Node, foreign, replicas};
+use super::{Attr, Graph, Node, foreign, mlir, replicas};
 use crate::diagnostic::Diagnostic;
 use crate::ir::Name;
 
@@ -44,5 +44,5 @@ pub fn graph_of<'m>(
             ..Node::new(step.name.clone(), op, step.inputs.clone())
         });
     }
-    replicas::spell_out(Graph { inputs: Vec::new(), nodes, outputs: body.outputs.clone() })
+    replicas::spell_out(mlir::spell_out(Graph { inputs: Vec::new(), nodes, outputs: body.outputs.clone() })?)
 }

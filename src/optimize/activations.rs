@@ -98,6 +98,16 @@ pub fn recognize_gelu(r: &mut Rewriter, site: &Site) -> Option<Value> {
     r.emit(tfl::Gelu { approximate }, [x])
 }
 
+/// 1 / (exp(-x) + 1) => LOGISTIC.
+pub fn recognize_logistic(r: &mut Rewriter, site: &Site) -> Option<Value> {
+    let (Op::Div(tfl::Div { activation: Activation::None }), &[one, sum]) = (site.op, site.inputs) else { return None };
+    let &[power, other] = &r.plain_producer(sum, |op| matches!(op, Op::Add(_)))?.inputs[..] else { return None };
+    let negated = r.producer(power).filter(|node| matches!(node.op, Op::Exp(_)))?.inputs[0];
+    let x = r.producer(negated).filter(|node| matches!(node.op, Op::Neg(_)))?.inputs[0];
+    let fits = [one, other].iter().all(|&number| r[number].uniform() == Some(1.0));
+    (fits && r[x].dtype.is_float() && r.same_shape(x, site.output)).then(|| r.emit(tfl::Logistic {}, [x]))?
+}
+
 /// max(x, slope * x) => LEAKY_RELU, for a slope up to 1.
 pub fn recognize_leaky_relu(r: &mut Rewriter, site: &Site) -> Option<Value> {
     let (Op::Maximum(_), &[a, b]) = (site.op, site.inputs) else { return None };

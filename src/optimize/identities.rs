@@ -25,6 +25,7 @@ pub fn drop_neutral_operand(r: &mut Rewriter, site: &Site) -> Option<Value> {
     let x = match (site.op, site.inputs) {
         (Op::Add(_) | Op::Sub(_) | Op::LogicalOr(_), &[x, other]) if r[other].uniform() == Some(0.0) => x,
         (Op::Mul(_) | Op::Div(_) | Op::Pow(_) | Op::LogicalAnd(_), &[x, other]) if r[other].uniform() == Some(1.0) => x,
+        (Op::Maximum(_), &[x, other]) if r[other].uniform() == Some(f64::NEG_INFINITY) => x,
         (Op::SelectV2(_), &[condition, yes, no]) => {
             if r[condition].uniform()? != 0.0 {
                 yes

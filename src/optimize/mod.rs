@@ -7,6 +7,7 @@ mod identities;
 mod layer_norm;
 mod lstm;
 mod matching;
+mod reductions;
 mod reshapes;
 mod rewriter;
 mod transposes;
@@ -42,6 +43,9 @@ const RULES: &[Rule] = &[
     activations::recognize_leaky_relu,
     activations::recognize_prelu,
     activations::recognize_l2_normalization,
+    activations::recognize_logistic,
+    reductions::recognize_mean,
+    reductions::recognize_softmax,
     layer_norm::subtract_mean_first,
     layer_norm::scale_last,
     weights::use_fully_connected,

@@ -7,6 +7,7 @@ mod math;
 mod nn;
 mod search;
 mod signal;
+mod stablehlo;
 #[cfg(test)]
 mod tests;
 
@@ -23,4 +24,5 @@ pub const FAMILIES: &[Family] = &[
     ("Searches and scatters", search::ops),
     ("Signals, bits and random numbers", signal::ops),
     ("Control flow, lists and state", flow::ops),
+    ("StableHLO and XLA", stablehlo::ops),
 ];
