@@ -85,7 +85,7 @@ impl Converter<'_> {
         let least = bias.iter().map(|bias| (bias.abs() / most).max(output.scale * LEAST_GAIN) / input.scale);
         let least: Vec<f32> = least.collect();
         if least.iter().enumerate().any(|(at, &least)| rounded.scale(at) < least) {
-            rounded = weights::round(&weights, Some(layer.axis), &least).ok_or(Reason::NoRange)?;
+            rounded = weights::round(&weights, Some(layer.axis), &least, 0.0).ok_or(Reason::NoRange)?;
         }
         self.correct(&mut bias, &node.op, x, &weights, &rounded);
         let bias = bias_facts(&bias, input, &rounded)?;

@@ -155,7 +155,7 @@ fn is_trained(graph: &Graph) -> bool {
 pub fn quantize(model: &mut Model, options: &Options, progress: &Progress) -> Result<Outcome> {
     let mut outcome =
         Outcome { mode: options.mode, sample_count: 0, floats: BTreeMap::new(), samples: BTreeMap::new() };
-    let mut weights = Weights::default();
+    let mut weights = Weights::new(options.calibration.is_some());
     let Some(dtype) = options.mode.integers() else {
         for signature in &mut model.signatures {
             signature.graph = storage::shrink_weights(&signature.graph, options, &mut weights, &mut outcome)?;

@@ -103,7 +103,15 @@ impl Shrinker<'_> {
 
     fn round_layer(&mut self, node: &mut Node, layer: Weighted) -> Option<()> {
         let (input, old) = (node.inputs[layer.input], node.inputs[Weighted::WEIGHTS]);
-        let rounded = self.weights.rounded(&large(&self.graph[old], FEWEST_ROUNDED)?, Some(layer.axis))?;
+        let mut rounded = self.weights.rounded(&large(&self.graph[old], FEWEST_ROUNDED)?, Some(layer.axis))?;
+        // A convolution rounds a whole image by one range, where a dense layer gives each pixel its own.
+        if let (Op::Conv2D(op), &[outputs, 1, 1, depth]) = (&node.op, rounded.integers.shape())
+            && (op.stride_h, op.stride_w) == (1, 1)
+            && self.graph[input].shape.last() == Some(&depth.into())
+        {
+            rounded.integers = rounded.integers.reshaped(&[outputs, depth]).ok()?;
+            node.op = tfl::FullyConnected { activation: op.activation, keep_num_dims: true }.into();
+        }
         // XNNPACK multiplies the others by int8 slowly or not at all, but restores their weights once, on loading.
         let is_hybrid = match node.op {
             Op::FullyConnected(_) => true,

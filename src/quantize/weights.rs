@@ -23,12 +23,21 @@ pub struct Rounded {
 }
 
 #[derive(Default)]
-pub struct Weights(FxHashMap<(Constant, Option<usize>), Option<Rounded>>);
+pub struct Weights {
+    known: FxHashMap<(Constant, Option<usize>), Option<Rounded>>,
+    /// What the square of a row's summed errors counts for, beside the sum of their squares.
+    drift_cost: f32,
+}
 
 impl Weights {
+    /// Errors that lean one way shift the outputs of a layer whose inputs do too, unless its bias makes up for that.
+    pub fn new(corrects_biases: bool) -> Self {
+        Self { drift_cost: if corrects_biases { 0.0 } else { 0.5 }, ..Self::default() }
+    }
+
     /// As [`round`], with no least scales.
     pub fn rounded(&mut self, weights: &Constant, axis: Option<usize>) -> Option<Rounded> {
-        self.0.entry((weights.clone(), axis)).or_insert_with(|| round(weights, axis, &[])).clone()
+        self.known.entry((weights.clone(), axis)).or_insert_with(|| round(weights, axis, &[], self.drift_cost)).clone()
     }
 }
 
@@ -49,7 +58,7 @@ pub fn axis_first(rank: usize, axis: usize) -> Vec<usize> {
 
 /// Gives each position along `axis` a scale of its own, not below its one of `least`.
 /// `None` if there are no weights, or one is not finite.
-pub fn round(weights: &Constant, axis: Option<usize>, least: &[f32]) -> Option<Rounded> {
+pub fn round(weights: &Constant, axis: Option<usize>, least: &[f32], drift_cost: f32) -> Option<Rounded> {
     let order = axis_first(weights.shape().len(), axis.unwrap_or(0));
     let rows = if order.is_sorted() { weights.clone() } else { weights.transposed(&order) };
     let row_len = rows.len().checked_div(if axis.is_some() { rows.shape()[0] } else { 1 }).filter(|&len| len > 0)?;
@@ -67,7 +76,7 @@ pub fn round(weights: &Constant, axis: Option<usize>, least: &[f32]) -> Option<R
             let least = least.get(row).copied().unwrap_or(0.0);
             *scale = vectorized(
                 #[inline(always)]
-                || round_row(values, integers, trained.map(|steps| steps[0].abs()), least, tries),
+                || round_row(values, integers, trained.map(|steps| steps[0].abs()), least, tries, drift_cost),
             );
         }
     });
@@ -83,7 +92,14 @@ pub fn round(weights: &Constant, axis: Option<usize>, least: &[f32]) -> Option<R
 
 /// Gives the scale, which is zero for a row that is as good as zero.
 #[inline(always)]
-fn round_row(values: &[[u8; 4]], integers: &mut [i8], trained: Option<f32>, least: f32, tries: usize) -> f32 {
+fn round_row(
+    values: &[[u8; 4]],
+    integers: &mut [i8],
+    trained: Option<f32>,
+    least: f32,
+    tries: usize,
+    drift_cost: f32,
+) -> f32 {
     // Magnitudes order as their bits do, with NaN the greatest.
     let peak = f32::from_bits(values.iter().fold(0, |peak, &value| peak.max(u32::from_le_bytes(value) << 1)) >> 1);
     let mut scale = match trained {
@@ -95,7 +111,7 @@ fn round_row(values: &[[u8; 4]], integers: &mut [i8], trained: Option<f32>, leas
             let mut best = (f32::INFINITY, peak / MOST);
             for at in 0..tries {
                 let scale = peak / (MOST + 0.5 - at as f32 / 4.0);
-                let error = squared_error(values, scale) * (scale / peak).powi(2);
+                let error = squared_error(values, scale, drift_cost) * (scale / peak) * (scale / peak);
                 best = if error < best.0 { (error, scale) } else { best };
             }
             best.1
@@ -111,17 +127,19 @@ fn round_row(values: &[[u8; 4]], integers: &mut [i8], trained: Option<f32>, leas
 
 /// In steps, as eight running sums that the compiler keeps in a vector.
 #[inline(always)]
-fn squared_error(values: &[[u8; 4]], scale: f32) -> f32 {
-    let (mut lanes, inverse, (eights, rest)) = ([0f32; 8], 1.0 / scale, values.as_chunks::<8>());
-    let error = |value: [u8; 4]| {
-        let steps = f32::from_le_bytes(value) * inverse;
-        let miss = steps - whole(steps, -MOST, MOST) as f32;
-        miss * miss
+fn squared_error(values: &[[u8; 4]], scale: f32, drift_cost: f32) -> f32 {
+    let (mut sums, mut squares, inverse, (eights, rest)) = ([0f32; 8], [0f32; 8], 1.0 / scale, values.as_chunks::<8>());
+    let mut add = |values: &[[u8; 4]]| {
+        for ((sum, square), &value) in sums.iter_mut().zip(&mut squares).zip(values) {
+            let steps = f32::from_le_bytes(value) * inverse;
+            let miss = steps - whole(steps, -MOST, MOST) as f32;
+            (*sum, *square) = (*sum + miss, *square + miss * miss);
+        }
     };
-    for eight in eights {
-        lanes.iter_mut().zip(eight).for_each(|(lane, &value)| *lane += error(value));
-    }
-    lanes.into_iter().chain(rest.iter().map(|&value| error(value))).sum()
+    eights.iter().for_each(|eight| add(eight));
+    add(rest);
+    let drift: f32 = sums.iter().sum();
+    squares.iter().sum::<f32>() + drift_cost * drift * drift
 }
 
 #[cfg(test)]
@@ -131,7 +149,7 @@ mod tests {
     #[test]
     fn each_channel_is_rounded_by_its_own_size() {
         let reals = Tensor::new([1, 1, 3, 3], vec![1e-6f32, 0.0, 50.0, -3e-6, 0.0, 7.0, 2.2e-6, 0.0, -31.0]);
-        let facts = round(&reals.clone().into(), Some(3), &[]).unwrap().facts();
+        let facts = round(&reals.clone().into(), Some(3), &[], 0.0).unwrap().facts();
         let restored = facts.real(facts.tensor().unwrap()).unwrap().to_floats().unwrap();
         for (got, want) in restored.iter().zip(reals.to_floats().unwrap()) {
             assert!((got - want).abs() <= 0.03 * want.abs(), "{got} for {want}");
@@ -143,7 +161,7 @@ mod tests {
     fn trained_steps_are_kept_through_a_transposition() {
         let steps = Tensor::new([2, 2], vec![0.25f32, 0.5, 0.25, 0.5]);
         let weights = Constant::in_steps(Tensor::new([2, 2], vec![1f32, -4.0, 0.5, 2.0]), steps).transposed(&[1, 0]);
-        let rounded = round(&weights, Some(0), &[]).unwrap();
+        let rounded = round(&weights, Some(0), &[], 0.0).unwrap();
         assert_eq!(
             (rounded.integers.tensor(), &rounded.scales[..]),
             (&Tensor::new([2, 2], vec![4i8, 2, -8, 4]), &[0.25, 0.5][..])
@@ -152,6 +170,6 @@ mod tests {
 
     #[test]
     fn weights_that_are_not_finite_are_left_alone() {
-        assert!(round(&Tensor::new([1, 2], vec![1.0, f32::NAN]).into(), Some(0), &[]).is_none());
+        assert!(round(&Tensor::new([1, 2], vec![1.0, f32::NAN]).into(), Some(0), &[], 0.0).is_none());
     }
 }

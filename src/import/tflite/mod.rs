@@ -270,8 +270,8 @@ fn with_quantization(facts: Facts, described: &Table) -> Result<Facts> {
     if scales.iter().all(|&scale| scale == 0.0) || !facts.dtype.is_integer() {
         return Ok(facts);
     }
-    if let [shared] = zero_points[..] {
-        zero_points = vec![shared; scales.len()];
+    if zero_points.len() <= 1 {
+        zero_points = vec![zero_points.first().copied().unwrap_or(0); scales.len()];
     }
     // They also give the bias of a depthwise convolution the axis of its filter.
     let axis =

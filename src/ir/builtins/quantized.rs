@@ -85,7 +85,9 @@ impl Usage<'_> {
     pub(super) fn magnifies(&self) -> bool {
         let scale = |facts: &Facts| facts.quantization.as_ref().map(|own| own.scales[0]);
         let product: Option<f32> = self.inputs.iter().map(|input| scale(input)).product();
-        product.zip(scale(self.outputs[0])).is_some_and(|(product, output)| product >= output)
+        product
+            .zip(self.outputs.first().and_then(|output| scale(output)))
+            .is_some_and(|(product, output)| product >= output)
     }
 }
 
