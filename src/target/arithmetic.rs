@@ -7,7 +7,7 @@ use super::views::{along, copy, lifted, padded, shape, stretched, view};
 use crate::export::fit::ranks;
 use crate::ir::{Builder, Class, GPU_MAX_RANK, Op, Padding, Value, tfl};
 use crate::kernels;
-use crate::tensor::{Tensor, axis_index};
+use crate::tensor::{DType, Tensor, axis_index};
 
 /// The least length that the runtime's L2_NORMALIZATION divides by.
 const LEAST_NORM: f64 = 1e-6;
@@ -39,7 +39,9 @@ pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], result: &[usize]) -> 
             None => return Ok(None),
         },
         (_, &[_, axes]) if op.spec().class == Class::Reduces => return reduction(b, op, x, axes),
-        _ if op.spec().class == Class::Elementwise => return elementwise(b, op, inputs, result),
+        _ if op.spec().class == Class::Elementwise || matches!(op, Op::Atan2(_)) => {
+            return elementwise(b, op, inputs, result);
+        }
         _ => return Ok(None),
     }))
 }
@@ -57,11 +59,14 @@ fn elementwise(b: &mut Builder, op: &Op, inputs: &[Value], result: &[usize]) -> 
         (_, &[x, y]) if x == y => operands[1] = copy(b, x)?,
         _ => {}
     }
-    let whole = padded(result, 1, if is_choice { GPU_MAX_RANK } else { 2 });
+    let has_stored_batch =
+        inputs.iter().any(|&x| b[x].constant.is_some() && b[x].rank() >= result.len().max(2) && b[x].sizes()[0] > 1);
+    let whole = padded(result, 1, if is_choice || has_stored_batch { GPU_MAX_RANK } else { 2 });
     for (at, operand) in operands.iter_mut().enumerate() {
         let is_number = b[*operand].constant.is_some() && b[*operand].rank() == 0;
         *operand = match is_choice {
             _ if is_number && (at > 0 || !is_choice) => *operand,
+            true if at == 0 => stretched_condition(b, *operand, &whole)?,
             true => stretched(b, *operand, &whole)?,
             false => lifted(b, *operand, whole.len())?,
         };
@@ -71,6 +76,14 @@ fn elementwise(b: &mut Builder, op: &Op, inputs: &[Value], result: &[usize]) -> 
         operands[computed[0]] = stretched(b, operands[computed[0]], &whole)?;
     }
     b.emit(op.clone(), operands).map(Some)
+}
+
+/// The GPU repeats no bools, so they pass through floats.
+fn stretched_condition(b: &mut Builder, condition: Value, target: &[usize]) -> Result<Value> {
+    if b[condition].constant.is_some() || padded(&shape(b, condition)?, 1, target.len()) == target {
+        return stretched(b, condition, target);
+    }
+    b.formula([condition], |[x]| x.cast(DType::F32).then(|b, x| stretched(b, x, target)).greater(0.5))
 }
 
 /// One run of neighbouring axes at a time.

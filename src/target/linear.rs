@@ -1,14 +1,14 @@
-//! Matrix products and 3-D convolutions, in the forms that the GPU takes.
+//! Matrix products and convolutions, in the forms that the GPU takes.
 
 use anyhow::Result;
 
-use super::moves::{Run, picked};
+use super::moves::{Run, picked, sliced};
 use super::views::{lifted, padded, shape, stretched, view};
-use crate::ir::{Builder, GPU_MAX_RANK, Op, Value, tfl};
+use crate::ir::{Builder, GPU_MAX_RANK, Op, Padding, Value, tfl};
 use crate::tensor::Tensor;
 
-/// `None` if no rewrite helps.
-pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Value>> {
+/// `None` if no rewrite helps. `result` is the shape of the output.
+pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], result: &[usize]) -> Result<Option<Value>> {
     let has_constant_weights = inputs[1..].iter().all(|&operand| b[operand].constant.is_some());
     Ok(Some(match op {
         Op::FullyConnected(layer) if has_constant_weights => {
@@ -17,6 +17,8 @@ pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Valu
             b.emit(tfl::FullyConnected { keep_num_dims: true, ..layer.clone() }, [&[rows], &inputs[1..]].concat())?
         }
         Op::BatchMatMul(product) => matrix_product(b, product, inputs[0], inputs[1])?,
+        Op::Conv2D(_) if has_constant_weights => group_by_group(b, op, inputs)?,
+        Op::TransposeConv(conv) if conv.padding == Padding::Same => return cropped(b, conv, inputs, result),
         Op::Conv3D(conv) if has_constant_weights => volume_convolution(b, conv, inputs)?,
         _ => return Ok(None),
     }))
@@ -44,6 +46,36 @@ fn matrix_product(b: &mut Builder, op: &tfl::BatchMatMul, x: Value, y: Value) ->
     };
     let operands = [operand(x, &left, op.adj_x)?, operand(y, &right, op.adj_y)?];
     b.emit(tfl::BatchMatMul::default(), operands)
+}
+
+fn group_by_group(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Value> {
+    let groups = b.required_size(inputs[0], 3)? / b.required_size(inputs[1], 3)?;
+    let mut results = Vec::new();
+    for group in 0..groups as i64 {
+        let share = |(&operand, axis): (&Value, usize)| {
+            let size = (b.required_size(operand, axis)? / groups) as i64;
+            b.narrow(operand, axis, group * size, size)
+        };
+        let operands: Vec<Value> = inputs.iter().zip([3, 0, 0]).map(share).collect::<Result<_>>()?;
+        results.push(b.emit(op.clone(), operands)?);
+    }
+    b.concat(&results, 3)
+}
+
+/// A transposed convolution without padding, and then a slice. `None` if the windows do not reach the result's end.
+fn cropped(b: &mut Builder, op: &tfl::TransposeConv, inputs: &[Value], result: &[usize]) -> Result<Option<Value>> {
+    let (taps, mut whole) = (shape(b, inputs[1])?, result.to_vec());
+    let mut runs: Vec<Run> = result.iter().map(|&size| Run::of(0, size)).collect();
+    for (axis, slide) in (1..).zip(op.slides()?) {
+        let window = slide.fit(result[axis], taps[axis])?;
+        (whole[axis], runs[axis].start) = ((window.output - 1) * window.stride + window.taps, window.before);
+        if whole[axis] < result[axis] {
+            return Ok(None);
+        }
+    }
+    let operands = [&[b.ints(whole)?], &inputs[1..]].concat();
+    let uncropped = b.emit(tfl::TransposeConv { padding: Padding::Valid, ..op.clone() }, operands)?;
+    sliced(b, uncropped, &runs).map(Some)
 }
 
 /// Each output plane is one image of a batch, whose channels are those of all the input planes under the window.

@@ -26,14 +26,14 @@ const MOST_STORED: usize = 1 << 22;
 /// A model that computes the same, in the form that suits `device`.
 pub fn adapt(mut model: Model, device: Device) -> Result<Model> {
     for signature in model.signatures.iter_mut().filter(|_| device == Device::Gpu) {
-        signature.graph = for_gpu(std::mem::take(&mut signature.graph))?;
+        signature.graph = for_gpu(&signature.graph)?;
     }
     Ok(model)
 }
 
-fn for_gpu(graph: Graph) -> Result<Graph> {
-    let mut graph = unroll::unroll(graph)?;
-    graph.change_subgraphs(|inner, _| for_gpu(inner.clone()))?;
+fn for_gpu(graph: &Graph) -> Result<Graph> {
+    let mut graph = unroll::unroll(fit::widened(graph)?)?;
+    graph.change_subgraphs(|inner, _| for_gpu(inner))?;
     let everywhere = rewritten(&graph, &FxHashSet::default())?;
     if everywhere.nodes().iter().all(|node| everywhere.gpu_refusal(node).is_none()) {
         return Ok(everywhere);
@@ -57,7 +57,7 @@ fn settled(mut graph: Graph, spared: &FxHashSet<Name>) -> Result<Graph> {
             if let (Op::Reshape(_) | Op::Squeeze(_) | Op::ExpandDims(_), [shape]) = (&node.op, &shapes[..]) {
                 return Ok([views::view(b, inputs[0], shape)?][..].into());
             }
-            let is_wanted = !shapes.is_empty() && !spared.contains(&node.origin) && may_be_helped(&graph, node);
+            let is_wanted = !shapes.is_empty() && is_worth_rewriting(&graph, node, spared);
             let outputs = if is_wanted { rewrite(b, &node.op, inputs, &shapes)? } else { None };
             changed |= outputs.is_some();
             outputs.map_or_else(|| b.emit_all(node.op.clone(), inputs), Ok)
@@ -69,10 +69,15 @@ fn settled(mut graph: Graph, spared: &FxHashSet<Name>) -> Result<Graph> {
     Ok(graph)
 }
 
-/// Whether the GPU declines a node for a reason that another spelling could remove.
-fn may_be_helped(graph: &Graph, node: &Node) -> bool {
+fn is_worth_rewriting(graph: &Graph, node: &Node, spared: &FxHashSet<Name>) -> bool {
+    let is_wanted = match graph.gpu_refusal(node) {
+        None | Some(Refusal::OpenDimension | Refusal::DType(_)) => false,
+        // One of the delegates may take such a node as it is and misread it, so it is never spared.
+        Some(Refusal::Unless(_) | Refusal::WrongUnless(_)) => true,
+        Some(_) => !spared.contains(&node.origin),
+    };
     let tensors = || node.inputs.iter().chain(&node.outputs).filter(|&&at| at != Value::ABSENT).map(|&at| &graph[at]);
-    graph.gpu_refusal(node).is_some_and(|refusal| !matches!(refusal, Refusal::OpenDimension | Refusal::DType(_)))
+    is_wanted
         && node.op.effect() == Effect::Pure
         && node.op.subgraphs().next().is_none()
         && tensors().all(|tensor| tensor.element_count().known() != Some(0))
@@ -91,7 +96,9 @@ fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], shapes: &[Vec<usize>]) ->
     }
     let results = match op {
         Op::Unpack(_) | Op::Split(_) | Op::SplitV(_) => moves::split(b, op, inputs, shapes)?,
-        Op::FullyConnected(_) | Op::BatchMatMul(_) | Op::Conv3D(_) => linear::rewrite(b, op, inputs)?.map(|x| vec![x]),
+        Op::FullyConnected(_) | Op::BatchMatMul(_) | Op::Conv2D(_) | Op::Conv3D(_) | Op::TransposeConv(_) => {
+            linear::rewrite(b, op, inputs, &shapes[0])?.map(|x| vec![x])
+        }
         _ if op.spec().class == Class::Moves => moves::rewrite(b, op, inputs, &shapes[0])?.map(|x| vec![x]),
         _ => arithmetic::rewrite(b, op, inputs, &shapes[0])?.map(|x| vec![x]),
     };

@@ -61,6 +61,10 @@ pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], result: &[usize]) -> 
         (Op::Gather(gather), _) if gather.batch_dims == 0 => {
             return gathered(b, x, inputs[1], axis_index(gather.axis.into(), sizes.len())?);
         }
+        (Op::SpaceToDepth(_) | Op::DepthToSpace(_), _) => {
+            let one_above_another = view(b, x, &[1, sizes[0] * sizes[1], sizes[2], sizes[3]])?;
+            b.emit(op.clone(), [one_above_another])?
+        }
         (Op::SpaceToBatchNd(_), Some([blocks, edges])) => space_to_batch(b, x, &unsigned(blocks), &unsigned(edges))?,
         (Op::BatchToSpaceNd(_), Some([blocks, crops])) => {
             batch_to_space(b, x, &unsigned(blocks), &unsigned(crops), result)?
@@ -98,7 +102,7 @@ pub fn picked(b: &mut Builder, x: Value, axis: usize, run: Run) -> Result<Value>
     })
 }
 
-fn sliced(b: &mut Builder, x: Value, runs: &[Run]) -> Result<Value> {
+pub fn sliced(b: &mut Builder, x: Value, runs: &[Run]) -> Result<Value> {
     if !(3..=GPU_MAX_RANK).contains(&runs.len()) {
         return runs.iter().enumerate().try_fold(x, |x, (axis, &run)| picked(b, x, axis, run));
     }
@@ -135,7 +139,10 @@ fn strided(b: &mut Builder, op: &tfl::StridedSlice, x: Value, [begin, end, strid
 }
 
 pub fn reversed(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
-    along(b, x, axis..axis + 1, |b, x, axis| b.with_ints(tfl::ReverseV2 {}, x, [axis]))
+    along(b, x, axis..axis + 1, |b, x, axis| match b[x].rank() - axis {
+        1 => b.with_ints(tfl::Gather { axis: axis as i32, batch_dims: 0 }, x, (0..b.required_size(x, axis)?).rev()),
+        _ => b.with_ints(tfl::ReverseV2 {}, x, [axis]),
+    })
 }
 
 /// Constant parts are added to the others, which are padded to leave room for them.
@@ -175,7 +182,7 @@ fn pad(b: &mut Builder, op: &Op, inputs: &[Value], edges: &[usize]) -> Result<Op
     let is_symmetric = matches!(op, Op::MirrorPad(pad) if pad.mode != Mirror::Reflect);
     if inputs[2..].iter().any(|&value| b[value].constant.is_none()) {
         return Ok(None);
-    } else if edges.len() <= GPU_MAX_RANK && !is_symmetric {
+    } else if edges.len() < GPU_MAX_RANK && !is_symmetric {
         let x = lifted(b, x, GPU_MAX_RANK)?;
         return emit(b, x, &padded(edges, [0, 0], GPU_MAX_RANK)).map(Some);
     }

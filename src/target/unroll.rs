@@ -15,19 +15,20 @@ pub fn unroll(graph: Graph) -> Result<Graph> {
     if !graph.nodes().iter().any(is_unrollable) {
         return Ok(graph);
     }
-    let unrolled = graph.rebuilt(&mut |b, node, inputs| emit(b, node, inputs, b.nodes().len() + MOST_NODES))?;
+    let unrolled = graph.rebuilt(&mut |b, node, inputs| emit(b, node, inputs, &mut { MOST_NODES }))?;
     crate::optimize::optimize_graph(unrolled)
 }
 
-/// A loop is given up once the graph has `limit` nodes.
-fn emit(b: &mut Builder, node: &Node, inputs: &[Value], limit: usize) -> Result<Values> {
+/// Loops are given up once `budget` nodes have been emitted.
+fn emit(b: &mut Builder, node: &Node, inputs: &[Value], budget: &mut usize) -> Result<Values> {
+    *budget = budget.saturating_sub(1);
     let is_fixed = node.op.effect() == Effect::Pure && inputs.iter().all(|&input| b[input].fixed_shape().is_some());
     let outputs = match &node.op {
         _ if !is_fixed => None,
         // A step that fails, as on an index out of range, is left to fail when the loop runs.
-        Op::While(op) => steps_of_loop(b, op, inputs, limit).ok().flatten(),
+        Op::While(op) => steps_of_loop(b, op, inputs, budget).ok().flatten(),
         Op::If(op) => (b[inputs[0]].int().map(|condition| if condition == 0 { &op.otherwise } else { &op.then }))
-            .map(|branch| inline(b, branch, &inputs[1..], limit))
+            .map(|branch| inline(b, branch, &inputs[1..], budget))
             .transpose()?,
         Op::SequenceLstm(op) => steps_of_lstm(b, op, inputs)?.map(|output| vec![output]),
         Op::DynamicUpdateSlice(_) => written_rows(b, inputs)?.map(|output| vec![output]),
@@ -37,21 +38,21 @@ fn emit(b: &mut Builder, node: &Node, inputs: &[Value], limit: usize) -> Result<
     outputs.map_or_else(|| b.emit_all(node.op.clone(), inputs), |outputs| Ok(outputs.into()))
 }
 
-fn inline(b: &mut Builder, graph: &Graph, arguments: &[Value], limit: usize) -> Result<Vec<Value>> {
-    b.replay(graph, arguments, &mut |b, node, inputs| emit(b, node, inputs, limit))
+fn inline(b: &mut Builder, graph: &Graph, arguments: &[Value], budget: &mut usize) -> Result<Vec<Value>> {
+    b.replay(graph, arguments, &mut |b, node, inputs| emit(b, node, inputs, budget))
 }
 
 /// `None` if the number of steps is large, or depends on the data. Nothing reads the steps that were tried then.
-fn steps_of_loop(b: &mut Builder, op: &tfl::While, inputs: &[Value], limit: usize) -> Result<Option<Vec<Value>>> {
+fn steps_of_loop(b: &mut Builder, op: &tfl::While, inputs: &[Value], budget: &mut usize) -> Result<Option<Vec<Value>>> {
     let mut carried = inputs.to_vec();
     if carried.iter().all(|&value| b[value].dtype != DType::F32) {
         return Ok(None);
     }
     for _ in 0..=MOST_STEPS {
-        let condition = inline(b, &op.condition, &carried, limit)?;
+        let condition = inline(b, &op.condition, &carried, budget)?;
         match condition.first().and_then(|&condition| b[condition].int()) {
             Some(0) => return Ok(Some(carried)),
-            Some(_) if b.nodes().len() < limit => carried = inline(b, &op.body, &carried, limit)?,
+            Some(_) if *budget > 0 => carried = inline(b, &op.body, &carried, budget)?,
             _ => break,
         }
     }
@@ -67,6 +68,7 @@ fn written_rows(b: &mut Builder, inputs: &[Value]) -> Result<Option<Value>> {
     let (axis, count) = (*axis, written[*axis] as i64);
     let start = starts[axis].clamp(0, sizes[axis] as i64 - count);
     let join = b.producer(x).filter(|node| matches!(&node.op, Op::Concatenation(join) if join.axis == axis as i32));
+    let join = join.filter(|node| node.inputs.len() <= MOST_STEPS);
     let (mut sides, mut offset) = ([Vec::new(), Vec::new()], 0);
     for part in join.map_or_else(|| vec![x], |node| node.inputs.to_vec()) {
         let size = b.required_size(part, axis)? as i64;

@@ -43,10 +43,10 @@ pub fn along(
     view(b, result, &sizes)
 }
 
-/// `x` at rank 3 or 4 with `axes` as one, and the place of that.
+/// `x` at rank 3 or 4 with `axes` as one, and the place of that, which is never the batch axis.
 pub fn seen_along(b: &mut Builder, x: Value, axes: Range<usize>) -> Result<(Value, usize)> {
     let sizes = shape(b, x)?;
-    if axes.len() == 1 && (3..=GPU_MAX_RANK).contains(&sizes.len()) {
+    if axes.len() == 1 && axes.start > 0 && (3..=GPU_MAX_RANK).contains(&sizes.len()) {
         return Ok((x, axes.start));
     }
     let [before, own, after] =

@@ -26,7 +26,7 @@ const MAX_ROUNDS: usize = 12;
 
 /// A graph that computes the same, in which every node is within the limits of the table of builtins.
 pub fn fit(graph: &Graph) -> Result<Graph> {
-    let mut graph = if widened_dtypes(&[graph]).is_empty() { graph.clone() } else { floats::widen(graph)? };
+    let mut graph = widened(graph)?;
     for _ in 0..MAX_ROUNDS {
         if graph.nodes().iter().all(|node| check(&graph, node).is_ok()) {
             return in_place::protect(graph);
@@ -42,6 +42,11 @@ pub fn fit(graph: &Graph) -> Result<Graph> {
         }
     }
     in_place::protect(graph)
+}
+
+/// The graph with its arithmetic in the float types that the runtimes have.
+pub fn widened(graph: &Graph) -> Result<Graph> {
+    if widened_dtypes(&[graph]).is_empty() { Ok(graph.clone()) } else { floats::widen(graph) }
 }
 
 fn check(graph: &Graph, node: &Node) -> Result<()> {

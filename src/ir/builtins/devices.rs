@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use super::{Mirror, Op};
+use self::Refusal::{Unless, WrongUnless};
+use super::{Mirror, Op, Padding};
 use crate::ir::{Dim, Facts, Graph, Node, Value};
 use crate::tensor::DType::{self, *};
 
 pub const GPU_MAX_RANK: usize = 4;
 
-/// Why an operator is left to the CPU.
+/// Why an operator is not for the GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Refusal {
     OpenDimension,
@@ -20,6 +21,8 @@ pub enum Refusal {
     NoClassicKernel,
     /// What the kernel takes, and this use is not.
     Unless(&'static str),
+    /// Likewise, but the accelerator takes this use and gives wrong answers.
+    WrongUnless(&'static str),
 }
 
 impl fmt::Display for Refusal {
@@ -32,6 +35,7 @@ impl fmt::Display for Refusal {
             Self::NoKernel => write!(f, "the GPU has no kernel for it"),
             Self::NoClassicKernel => write!(f, "the classic delegate has no kernel for it"),
             Self::Unless(wanted) => write!(f, "the GPU's kernel takes only {wanted}"),
+            Self::WrongUnless(wanted) => write!(f, "the GPU's kernel is right only for {wanted}"),
         }
     }
 }
@@ -68,53 +72,80 @@ fn widens_weights(graph: &Graph, node: &Node) -> bool {
     matches!(node.op, Op::Dequantize(_)) && graph[node.inputs[0]].constant.is_some()
 }
 
-/// What a kernel takes, in words and as a test.
-type Rule = (&'static str, fn(&Site) -> bool);
+/// The refusal for a node that fails the test.
+type Rule = (Refusal, fn(&Site) -> bool);
 
-const COMPUTED: Rule = ("data that is not constant", |on| on.operands().any(|at| !on.is_constant(at)));
-const FIRST_COMPUTED: Rule = ("a first operand that is not constant", |on| !on.is_constant(0));
-const ALL_COMPUTED: Rule = ("parts that are not constant", |on| on.operands().all(|at| !on.is_constant(at)));
-const SETTINGS: Rule = ("constant int32 sizes and axes", |on| {
+const COMPUTED: Rule = (Unless("data that is not constant"), |on| on.operands().any(|at| !on.is_constant(at)));
+const FIRST_COMPUTED: Rule = (Unless("a first operand that is not constant"), |on| !on.is_constant(0));
+const ALL_COMPUTED: Rule = (Unless("parts that are not constant"), |on| on.operands().all(|at| !on.is_constant(at)));
+const SETTINGS: Rule = (Unless("constant int32 sizes and axes"), |on| {
     let mut settings = on.operands().filter(|&at| !on.node.op.spec().is_data(at));
     settings.all(|at| on.is_constant(at) && on.input(at).dtype == I32)
 });
-const WEIGHTS: Rule = ("constant weights", |on| on.operands().skip(1).all(|at| on.is_constant(at)));
-const TRANSPOSED_WEIGHTS: Rule = ("constant weights", |on| on.is_constant(1) && on.is_constant(3));
-const IMAGE: Rule = ("rank 3 or 4", |on| on.input(0).rank() >= 3);
-const MATRIX: Rule = ("ranks from 2 to 4", |on| on.input(0).rank() >= 2);
-const DISTINCT: Rule = ("two different operands", |on| on.node.inputs[0] != on.node.inputs[1]);
+const WEIGHTS: Rule = (Unless("constant weights"), |on| on.operands().skip(1).all(|at| on.is_constant(at)));
+const TRANSPOSED_WEIGHTS: Rule = (Unless("constant weights"), |on| on.is_constant(1) && on.is_constant(3));
+const IMAGE: Rule = (Unless("rank 3 or 4"), |on| on.input(0).rank() >= 3);
+const MATRIX: Rule = (Unless("ranks from 2 to 4"), |on| on.input(0).rank() >= 2);
+const DISTINCT: Rule = (Unless("two different operands"), |on| on.node.inputs[0] != on.node.inputs[1]);
 /// The GPU reads the first axis as the batch whatever the rank, so shorter shapes do not line up from the end.
-const ALIGNED: Rule = ("operands of one rank, or a constant for each channel", |on| {
+const ALIGNED: Rule = (Unless("operands of one rank, or a constant for each channel"), |on| {
     on.operands().all(|at| match on.input(at) {
         own if on.is_constant(at) && own.rank() <= 1 => own.element_count() == Dim::ONE || on.output.rank() > 1,
         own => own.rank() == on.output.rank(),
     })
 });
-const ONE_WHOLE: Rule = ("a computed operand with the shape of the result", |on| {
+const ONE_WHOLE: Rule = (Unless("a computed operand with the shape of the result"), |on| {
     on.operands().any(|at| !on.is_constant(at) && on.input(at).shape == on.output.shape)
 });
-const WHOLE_CHOICES: Rule = ("operands of rank 4 with the shape of the result, or constant scalars", |on| {
+const WHOLE_CHOICES: Rule = (Unless("operands of rank 4 with the shape of the result, or constant scalars"), |on| {
     let fits = |at| on.input(at).shape == on.output.shape || at > 0 && on.is_constant(at) && on.input(at).rank() == 0;
     on.output.rank() == 4 && on.operands().all(fits)
 });
-const CHANNEL_SLOPES: Rule = ("a constant slope for each channel of an image", |on| {
+const CHANNEL_SLOPES: Rule = (Unless("a constant slope for each channel of an image"), |on| {
     on.is_constant(1) && on.output.rank() == 4 && on.input(1).shape[..] == on.output.shape[3..]
 });
-const FORWARD: Rule = ("bounds inside every axis, and positive strides", |on| {
+const FORWARD: Rule = (Unless("bounds inside every axis, and positive strides"), |on| {
     let sizes = on.input(0).sizes();
     let inside = |at| on.ints(at).iter().zip(&sizes).all(|(bound, &size)| (-size..=size).contains(bound));
     on.ints(3).len() == sizes.len() && on.ints(3).iter().all(|&stride| stride > 0) && inside(1) && inside(2)
 });
-const ONE_AXIS: Rule = ("one axis", |on| on.ints(1).len() == 1);
-const SOME_AXES: Rule = ("at least one axis", |on| !on.ints(1).is_empty());
-const INDEX_LIST: Rule = ("a vector of int32 indices", |on| on.input(1).rank() == 1 && on.input(1).dtype == I32);
-const ROWS: Rule = ("rows that keep their leading axes", |on| {
+const SOME_AXES: Rule = (Unless("at least one axis"), |on| !on.ints(1).is_empty());
+const INDEX_LIST: Rule =
+    (Unless("a vector of int32 indices"), |on| on.input(1).rank() == 1 && on.input(1).dtype == I32);
+const ROWS: Rule = (Unless("rows that keep their leading axes"), |on| {
     on.input(0).rank() == on.output.rank() && on.input(0).shape.last() == on.input(1).shape.last()
 });
-const EQUAL_BATCHES: Rule = ("matrices in equal batches of rank 4", |on| {
+const EQUAL_BATCHES: Rule = (Unless("matrices in equal batches of rank 4"), |on| {
     on.input(0).rank() == 4 && on.input(1).rank() == 4 && on.input(0).shape[..2] == on.input(1).shape[..2]
 });
-const CAST_PAIRS: Rule = ("casts to or from float32", |on| on.input(0).dtype == F32 || on.output.dtype == F32);
+const CAST_PAIRS: Rule = (Unless("casts to or from float32"), |on| on.input(0).dtype == F32 || on.output.dtype == F32);
+
+const ONE_IMAGE: Rule = (WrongUnless("a batch of 1"), |on| on.output.sizes().starts_with(&[1]));
+const GROUPS_OF_FOUR: Rule = (WrongUnless("groups whose channels are a multiple of 4"), |on| {
+    let (&[.., channels], &[outputs, .., own]) = (&on.input(0).sizes()[..], &on.input(1).sizes()[..]) else {
+        return false;
+    };
+    channels == own || own % 4 == 0 && (outputs * own).checked_rem(4 * channels) == Some(0)
+});
+const SAME_EDGES: Rule = (WrongUnless("SAME padding that is equal for the input and the output"), |on| {
+    let (Op::TransposeConv(op), Some(taps)) = (&on.node.op, on.input(1).fixed_shape()) else { return false };
+    let before = |image: &Facts, at: usize| {
+        Some(op.slides().ok()?[at - 1].fit(*image.fixed_shape()?.get(at)?, *taps.get(at)?).ok()?.before)
+    };
+    op.padding == Padding::Valid || [1, 2].into_iter().all(|at| before(on.input(2), at) == before(on.output, at))
+});
+const UNPADDED_BATCH: Rule = (WrongUnless("images whose first axis is not padded"), |on| {
+    on.ints(1).starts_with(&[0, 0]) && matches!(on.input(0).sizes()[..], [1, _, _] | [_, _, _, _])
+});
+const NOT_CHANNELS: Rule = (
+    WrongUnless("one axis before the last"),
+    |on| matches!(on.ints(1)[..], [axis] if (0..on.output.rank() as i64 - 1).contains(&axis)),
+);
+const NOT_BATCH: Rule = (WrongUnless("an axis after the first"), |on| on.input(1).int().is_some_and(|axis| axis > 0));
+const NO_STORED_BATCH: Rule = (WrongUnless("constants of rank 2 or 3 whose first size is 1"), |on| {
+    on.operands()
+        .all(|at| !on.is_constant(at) || !matches!(on.input(at).sizes()[..], [first, _] | [first, _, _] if first > 1))
+});
 
 const FLOATS: &[DType] = &[F32];
 const MASKS: &[DType] = &[F32, Bool];
@@ -124,7 +155,7 @@ const ANY: &[DType] = &[F32, I32, Bool];
 #[rustfmt::skip]
 fn kernel(op: &Op) -> Result<(&'static [DType], &'static [Rule]), Refusal> {
     use Op::*;
-    let only = |wanted| Err(Refusal::Unless(wanted));
+    let only = |wanted| Err(Unless(wanted));
     Ok(match op {
         Softmax(op) if op.beta != 1.0 => return only("a beta of 1"),
         MirrorPad(op) if op.mode != Mirror::Reflect => return only("reflection"),
@@ -137,35 +168,38 @@ fn kernel(op: &Op) -> Result<(&'static [DType], &'static [Rule]), Refusal> {
 
         Abs(_) | Neg(_) | Sign(_) | Square(_) | Sqrt(_) | Rsqrt(_) | Exp(_) | Log(_) | Sin(_) | Cos(_) | Tanh(_)
         | Logistic(_) | Floor(_) | Ceil(_) | Round(_) | Relu(_) | Relu6(_) | ReluN1To1(_) | LeakyRelu(_) | Elu(_)
-        | Gelu(_) | HardSwish(_) | AveragePool2D(_) | MaxPool2D(_) | SpaceToDepth(_) | DepthToSpace(_) | Quantize(_)
+        | Gelu(_) | HardSwish(_) | AveragePool2D(_) | MaxPool2D(_) | Quantize(_)
         | Dequantize(_) | FakeQuant(_) => (FLOATS, &[]),
         LogicalNot(_) => (MASKS, &[]),
         Cast(_) => (ANY, &[CAST_PAIRS]),
-        Add(_) | Mul(_) => (FLOATS, &[ALIGNED, ONE_WHOLE]),
+        Add(_) | Mul(_) => (FLOATS, &[ALIGNED, NO_STORED_BATCH, ONE_WHOLE]),
         Sub(_) | Div(_) | FloorDiv(_) | FloorMod(_) | Maximum(_) | Minimum(_) | Pow(_) | SquaredDifference(_)
-        | Atan2(_) => (FLOATS, &[DISTINCT, ALIGNED, ONE_WHOLE]),
+        | Atan2(_) => (FLOATS, &[DISTINCT, ALIGNED, NO_STORED_BATCH, ONE_WHOLE]),
         Equal(_) | NotEqual(_) | Less(_) | LessEqual(_) | Greater(_) | GreaterEqual(_) | LogicalAnd(_)
-        | LogicalOr(_) => (MASKS, &[DISTINCT, ALIGNED, ONE_WHOLE]),
+        | LogicalOr(_) => (MASKS, &[DISTINCT, ALIGNED, NO_STORED_BATCH, ONE_WHOLE]),
         SelectV2(_) => (MASKS, &[WHOLE_CHOICES]),
         Prelu(_) => (FLOATS, &[CHANNEL_SLOPES]),
 
         Reshape(_) => (ANY, &[SETTINGS]),
-        Tile(_) => (MASKS, &[SETTINGS]),
-        Split(_) | SplitV(_) | Cumsum(_) | ResizeBilinear(_) | ResizeNearestNeighbor(_) => (FLOATS, &[SETTINGS]),
+        Tile(_) | Split(_) | SplitV(_) | ResizeBilinear(_) | ResizeNearestNeighbor(_) => (FLOATS, &[SETTINGS]),
         Transpose(_) => (FLOATS, &[SETTINGS, MATRIX]),
         Concatenation(_) => (FLOATS, &[ALL_COMPUTED]),
-        Pad(_) | MirrorPad(_) | Slice(_) => (FLOATS, &[SETTINGS, IMAGE]),
-        PadV2(_) => (FLOATS, &[SETTINGS, WEIGHTS, IMAGE]),
+        Pad(_) | MirrorPad(_) => (FLOATS, &[SETTINGS, UNPADDED_BATCH]),
+        PadV2(_) => (FLOATS, &[SETTINGS, WEIGHTS, UNPADDED_BATCH]),
+        Slice(_) => (FLOATS, &[SETTINGS, IMAGE]),
         StridedSlice(_) => (FLOATS, &[SETTINGS, IMAGE, FORWARD]),
-        ReverseV2(_) => (FLOATS, &[SETTINGS, ONE_AXIS]),
+        ReverseV2(_) => (FLOATS, &[SETTINGS, NOT_CHANNELS]),
+        SpaceToDepth(_) | DepthToSpace(_) => (FLOATS, &[ONE_IMAGE]),
         Gather(_) => (FLOATS, &[INDEX_LIST]),
 
         Sum(_) | Mean(_) | ReduceProd(_) | ReduceMax(_) | ReduceMin(_) => (FLOATS, &[SETTINGS, SOME_AXES]),
+        Cumsum(_) => (FLOATS, &[SETTINGS, NOT_BATCH]),
         Softmax(_) => (FLOATS, &[MATRIX]),
         FullyConnected(_) => (FLOATS, &[WEIGHTS, ROWS]),
         BatchMatMul(_) => (FLOATS, &[FIRST_COMPUTED, EQUAL_BATCHES]),
-        Conv2D(_) | DepthwiseConv2D(_) => (FLOATS, &[WEIGHTS]),
-        TransposeConv(_) => (FLOATS, &[SETTINGS, TRANSPOSED_WEIGHTS]),
+        Conv2D(_) => (FLOATS, &[WEIGHTS, GROUPS_OF_FOUR]),
+        DepthwiseConv2D(_) => (FLOATS, &[WEIGHTS]),
+        TransposeConv(_) => (FLOATS, &[SETTINGS, TRANSPOSED_WEIGHTS, SAME_EDGES]),
 
         ArgMax(_) | Unpack(_) | Relu0To1(_) | TopKV2(_) => return Err(Refusal::NoClassicKernel),
         _ => return Err(Refusal::NoKernel),
@@ -196,6 +230,6 @@ impl Graph {
         (data().find(|tensor| !is_taken(tensor)).map(|tensor| Refusal::DType(tensor.dtype)))
             .or_else(|| data().any(|tensor| tensor.shape.contains(&Dim::Known(0))).then_some(Refusal::Empty))
             .or_else(|| tensors().any(|tensor| tensor.rank() > GPU_MAX_RANK).then_some(Refusal::Rank))
-            .or_else(|| [&COMPUTED].into_iter().chain(rules).find(|rule| !rule.1(&site)).map(|r| Refusal::Unless(r.0)))
+            .or_else(|| [&COMPUTED].into_iter().chain(rules).find(|rule| !rule.1(&site)).map(|r| r.0))
     }
 }
