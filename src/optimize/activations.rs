@@ -119,6 +119,16 @@ pub fn recognize_leaky_relu(r: &mut Rewriter, site: &Site) -> Option<Value> {
     (r[x].dtype.is_float() && r.same_shape(x, site.output)).then(|| r.emit(tfl::LeakyRelu { alpha }, [x]))?
 }
 
+/// select(x >= 0, x, slope * x) => LEAKY_RELU.
+pub fn recognize_selected_leaky_relu(r: &mut Rewriter, site: &Site) -> Option<Value> {
+    let (Op::SelectV2(_), &[condition, x, scaled]) = (site.op, site.inputs) else { return None };
+    let test = r.plain_producer(condition, |op| matches!(op, Op::Greater(_) | Op::GreaterEqual(_)))?;
+    let Product { coefficient, factors } = r.product_of(scaled);
+    let fits = test.inputs[0] == x && r[test.inputs[1]].uniform() == Some(0.0) && factors[..] == [x];
+    (fits && coefficient.is_finite() && r[x].dtype.is_float() && r.same_shape(x, site.output))
+        .then(|| r.emit(tfl::LeakyRelu { alpha: coefficient as f32 }, [x]))?
+}
+
 /// relu(x) - slopes * relu(-x) => PRELU, or LEAKY_RELU for a single slope.
 pub fn recognize_prelu(r: &mut Rewriter, site: &Site) -> Option<Value> {
     let terms = r.terms_at(site).filter(|terms| terms.len() == 2 && r[site.output].dtype.is_float())?;

@@ -41,6 +41,7 @@ const RULES: &[Rule] = &[
     activations::recognize_hard_swish,
     activations::recognize_gelu,
     activations::recognize_leaky_relu,
+    activations::recognize_selected_leaky_relu,
     activations::recognize_prelu,
     activations::recognize_l2_normalization,
     activations::recognize_logistic,

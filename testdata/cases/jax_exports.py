@@ -60,6 +60,14 @@ def jax_layers(folder: Path) -> Case:
     def average(x: Array) -> Any:
         return lax.reduce_window(x, 0.0, lax.add, (1, 3, 3, 1), (1, 2, 2, 1), "VALID") / 9
 
+    statistics = tf.Variable(floats(4))
+
+    def written_back(x: Array) -> Any:
+        """As Keras does with the variables that it does not train."""
+        y, same = jax2tf.convert(lambda x, own: (x * jnp.exp(own), own), with_gradient=False)(x, statistics)
+        statistics.assign(same)
+        return y
+
     fused = "CONV_2D MAX_POOL_2D MEAN FULLY_CONNECTED SOFTMAX"
     functions = {
         "classify": exported(classify, image, becomes=fused),
@@ -71,13 +79,15 @@ def jax_layers(folder: Path) -> Case:
         "gelu": exported(jax.nn.gelu, floats(2, 5), becomes="GELU"),
         "exact_gelu": exported(lambda x: jax.nn.gelu(x, approximate=False), floats(2, 5), becomes="GELU"),
         "silu": exported(jax.nn.silu, floats(2, 5), becomes="LOGISTIC MUL"),
+        "rectifiers": exported(lambda x: jax.nn.leaky_relu(jax.nn.elu(x)), floats(2, 5), becomes="ELU LEAKY_RELU"),
+        "written_back": Function(written_back, floats(2, 4), becomes="MUL"),
         "channels_first": exported(convolution((3, 7, 2, 2), (1, 2), [(2, -1), (1, 3)]), image),
         "grouped": exported(convolution((2, 2, 2, 6), (2, 1), [(1, 1), (0, 2)], (2, 1), (1, 2), NHWC, 2), image),
         "line": exported(convolution((2, 6, 3), (1,), [(1, 2)], (3,)), image[0]),
         "volume": exported(convolution((3, 2, 2, 3, 2), (2, 1, 1), "SAME"), image[None]),
         "product": exported(lambda x, y: lax.dot_general(x, y, (([3, 1], [0, 2]), ([0], [1]))), image, floats(4, 2, 7)),
     }
-    return signatures(folder, functions)
+    return signatures(folder, functions, keep=statistics)
 
 
 @case

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::draft::{Draft, Site, type_attr};
-use super::erfc;
+use super::idioms;
 use crate::import::Edge;
 use crate::tensor::DType;
 
@@ -71,7 +71,7 @@ pub fn add(draft: &mut Draft, site: &Site) -> Result<Edge> {
     let inputs: Vec<Edge> =
         repeated.iter().zip(&site.inputs).map(|(of, &input)| of.map_or(input, |[x, _]| x)).collect();
     let result = compute(draft, site, &inputs)?;
-    let result = erfc::argument(draft, result).map_or(result, |x| draft.op("Erfc", &[x]));
+    let result = idioms::recognize(draft, result).map_or(result, |(op, x)| draft.op(op, &[x]));
     let has_full_operand = repeated.iter().zip(&site.types).any(|(of, ty)| of.is_none() && !ty.sizes.is_empty());
     Ok(match repeated.iter().flatten().next() {
         Some(&[_, shape]) if !has_full_operand => draft.op("BroadcastTo", &[result, shape]),

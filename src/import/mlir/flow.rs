@@ -118,7 +118,7 @@ impl<'a> Walker<'a> {
             self.spend(1 + op.operands.len() + op.results.len())?;
             let (name, start) = (self.name(op, scope), draft.nodes.len());
             draft.name = name.clone();
-            let results = self.operation(draft, op, &bound);
+            let results = self.operation(draft, op, &bound, scope);
             let results = results.map_err(|error| Diagnostic::from_error("bad-module", error).at_node(&name))?;
             ensure!(results.len() == op.results.len(), "`{name}` has the wrong number of results");
             if let Some(result) = results.last().filter(|edge| edge.node >= start && op.kind() != "call") {
@@ -131,7 +131,13 @@ impl<'a> Walker<'a> {
         look_up(&bound, &last.operands)
     }
 
-    fn operation(&mut self, draft: &mut Draft, op: &'a Operation<'a>, bound: &Bindings) -> Result<Vec<Edge>> {
+    fn operation(
+        &mut self,
+        draft: &mut Draft,
+        op: &'a Operation<'a>,
+        bound: &Bindings,
+        scope: &str,
+    ) -> Result<Vec<Edge>> {
         let (kind, inputs, tables) = (op.kind(), look_up(bound, &op.operands)?, self.tables);
         match (op.dialect, op.name) {
             ("vhlo", _) if is_known(kind) => {}
@@ -153,7 +159,7 @@ impl<'a> Walker<'a> {
                     self.function(site.attrs.text(if kind == "call" { "callee" } else { "decomposition" })?)?;
                 self.run(draft, callee, &site.inputs, Bindings::default(), &draft.name.clone())
             }
-            "while" | "case" | "if" => self.with_bodies(draft, op, site.inputs, bound),
+            "while" | "case" | "if" => self.with_bodies(draft, op, site.inputs, bound, scope),
             "optimization_barrier" => Ok(site.inputs),
             "custom_call" => tensors::custom_call(draft, &site),
             _ if reducers::KINDS.contains(&kind) => {
@@ -174,6 +180,7 @@ impl<'a> Walker<'a> {
         op: &'a Operation<'a>,
         inputs: Vec<Edge>,
         bound: &Bindings,
+        scope: &str,
     ) -> Result<Vec<Edge>> {
         let (name, is_loop) = (draft.name.clone(), op.kind() == "while");
         let is_sound = if op.kind() == "case" { !op.regions.is_empty() } else { op.regions.len() == 2 };
@@ -193,7 +200,7 @@ impl<'a> Walker<'a> {
             let (own, passed) = arguments.split_at(own);
             let mut bound: Bindings = captured.iter().map(|&(value, _)| value).zip(passed.iter().copied()).collect();
             bound.extend(scalars.iter().map(|&(value, edge)| (value, body.push(draft.nodes[edge.node].clone()))));
-            let mut results = self.run(&mut body, region, own, bound, &name)?;
+            let mut results = self.run(&mut body, region, own, bound, scope)?;
             let wanted = if is_loop && at == 0 { 1 } else { op.results.len() };
             ensure!(results.len() == wanted, "a region gives {} results, not {wanted}", results.len());
             if is_loop && at == 1 {

@@ -4,8 +4,8 @@ mod bytecode;
 mod cursor;
 mod draft;
 mod elementwise;
-mod erfc;
 mod flow;
+mod idioms;
 mod reducers;
 mod tensors;
 #[cfg(test)]
@@ -27,9 +27,9 @@ pub fn spell_out(graph: Graph) -> Result<Graph> {
     let mut budget = flow::MAX_WORK;
     let module = |node: &Node| {
         let module = (&*node.op == CALL).then(|| module_of(node, &mut budget)).transpose();
-        module.map_err(|error| Diagnostic::from_error("bad-module", error).at_node(&node.name))
+        module.map_err(|error| Diagnostic::from_error("bad-module", error).at_node(&node.name).into())
     };
-    let modules: Vec<Option<Graph>> = graph.nodes.iter().map(module).collect::<Result<_, _>>()?;
+    let modules: Vec<Option<Graph>> = graph.nodes.iter().map(module).collect::<Result<_>>()?;
     // A module's nodes go before its call, which stays to pass their results on.
     let mut places = Vec::new();
     for module in &modules {

@@ -71,6 +71,10 @@ impl Resources {
         let Item::Variable(variable) = target else {
             bail!(unsupported("the variable to write is not one of the model's"))
         };
+        // Keras on JAX writes its batch statistics back unchanged on every call. They are constants all the same.
+        if !self.written.contains_key(&variable.name) && value == scope.builder.constant(variable.start.clone()) {
+            return Ok(());
+        }
         self.written.entry(variable.name.clone()).or_insert_with(|| variable.clone());
         let (ty, given) = (Type::fixed(variable.start.dtype(), variable.start.shape()), &scope.builder[value].ty);
         if *given != ty {

@@ -58,7 +58,9 @@ impl Axes {
 }
 
 /// The operands are first cast to the dtype, if there is one.
-fn product(name: &'static str, read: fn(&mut Attrs) -> Result<(Axes, Option<DType>)>) -> TfOp {
+type Product = (Axes, Option<DType>);
+
+fn product(name: &'static str, read: fn(&mut Attrs) -> Result<Product>) -> TfOp {
     TfOp::with(
         name,
         read,
@@ -74,7 +76,7 @@ fn product(name: &'static str, read: fn(&mut Attrs) -> Result<(Axes, Option<DTyp
     )
 }
 
-fn read_encoded(attrs: &mut Attrs) -> Result<(Axes, Option<DType>)> {
+fn read_encoded(attrs: &mut Attrs) -> Result<Product> {
     let Attr::Text(encoded) = attrs.get("dimension_numbers")? else { anyhow::bail!("`dimension_numbers` is not text") };
     Ok((Axes::decode(encoded)?, attrs.optional("preferred_element_type")?))
 }

@@ -31,6 +31,9 @@ enum Label {
     Operand(usize),
 }
 
+/// An element's position in the operand, and whether its window had to be moved.
+type Place = (i64, bool);
+
 impl Indexing {
     fn read(attrs: &mut Attrs, names: [&'static str; 5]) -> Result<Self> {
         let [window_axes, collapsed, operand_batch, index_batch, indexed] = names.map(|name| attrs.get(name));
@@ -85,8 +88,8 @@ impl Indexing {
         Ok((shape, vectors.to_ints()?))
     }
 
-    /// The shape of the windows, and for each of their elements its position in `x` and whether its window was moved.
-    fn eval_places(&self, x: &Tensor, indices: &Tensor, sizes: &[usize]) -> Result<(Vec<usize>, Vec<(i64, bool)>)> {
+    /// The shape of the windows, and the place of each of their elements.
+    fn eval_places(&self, x: &Tensor, indices: &Tensor, sizes: &[usize]) -> Result<(Vec<usize>, Vec<Place>)> {
         let (batch, vectors) = self.eval_vectors(indices)?;
         let labels = self.labels(x.rank(), batch.len())?;
         let fits = |axis: usize| match self.batch_axis(axis) {

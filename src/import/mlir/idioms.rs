@@ -1,4 +1,4 @@
-//! StableHLO has no `erfc`, so an export spells it out in some sixty ops. Finding it again lets an exact GELU fuse.
+//! Functions that StableHLO lacks, found again in the ops that JAX spells them with.
 
 use std::sync::LazyLock;
 
@@ -24,8 +24,8 @@ fn polynomial(x: &Pattern, coefficients: &[f64]) -> Pattern {
     coefficients[1..].iter().fold(Number(coefficients[0]), step)
 }
 
-/// The approximation for float32, whose coefficients are those of the Cephes library.
-static ERFC: LazyLock<Pattern> = LazyLock::new(|| {
+/// The approximation for float32. An exact GELU fuses only once these sixty ops are one.
+fn erfc() -> Pattern {
     const BELOW_ONE: [f64; 7] =
         [7.85386146e-5, -8.0101937e-4, 0.00518832775, -0.0268538129, 0.112835854, -0.37612626, 1.12837911];
     const BELOW_TWO: [f64; 9] = [
@@ -52,7 +52,13 @@ static ERFC: LazyLock<Pattern> = LazyLock::new(|| {
     let tail = below(exponent, -88.7228394, &Number(0.0), &op("Mul", [&decay, &series]));
     let near_zero = op("Sub", [one, &op("Mul", [x, &polynomial(square, &BELOW_ONE)])]);
     below(size, 1.0, &near_zero, &below(x, 0.0, &op("Sub", [&Number(2.0), &tail]), &tail))
-});
+}
+
+fn elu() -> Pattern {
+    let is_positive = &op("Greater", [&Argument, &Number(0.0)]);
+    let below = op("Expm1", [&op("SelectV2", [is_positive, &Number(0.0), &Argument])]);
+    op("SelectV2", [is_positive, &Argument, &op("Mul", [&Number(1.0), &below])])
+}
 
 fn fits(draft: &Draft, edge: Edge, pattern: &Pattern, argument: &mut Option<Edge>) -> bool {
     let node = &draft.nodes[edge.node];
@@ -67,8 +73,11 @@ fn fits(draft: &Draft, edge: Edge, pattern: &Pattern, argument: &mut Option<Edge
     }
 }
 
-/// What `result` is the `erfc` of.
-pub fn argument(draft: &Draft, result: Edge) -> Option<Edge> {
-    let mut argument = None;
-    fits(draft, result, &ERFC, &mut argument).then_some(argument)?
+/// TensorFlow's op that gives `result`, and its operand.
+pub fn recognize(draft: &Draft, result: Edge) -> Option<(&'static str, Edge)> {
+    static IDIOMS: LazyLock<[(&str, Pattern); 2]> = LazyLock::new(|| [("Erfc", erfc()), ("Elu", elu())]);
+    IDIOMS.iter().find_map(|(name, pattern)| {
+        let mut argument = None;
+        fits(draft, result, pattern, &mut argument).then_some((*name, argument?))
+    })
 }
