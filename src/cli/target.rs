@@ -53,8 +53,11 @@ fn of_signature(Signature { key, inputs, graph, .. }: &Signature) -> Vec<String>
         let names: IndexSet<&&str> = nodes.iter().collect();
         let more = if names.len() > NAMES_SHOWN { ", ..." } else { "" };
         let names = quoted_list(names.iter().take(NAMES_SHOWN));
-        let fate =
-            if matches!(refusal, Refusal::WrongUnless(_)) { "must not run on the GPU" } else { "stays on the CPU" };
+        let fate = if matches!(refusal, Refusal::WrongUnless(_) | Refusal::MergedPad) {
+            "must not run on the GPU"
+        } else {
+            "stays on the CPU"
+        };
         format!("  {fate}: {} {operator} ({names}{more}): {refusal}", nodes.len())
     }));
     let open = inputs.iter().zip(&graph.inputs).filter(|(_, input)| graph[**input].fixed_shape().is_none());

@@ -20,6 +20,7 @@ pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], result: &[usize]) -> 
         (Op::AddN(_), _) => inputs[1..].iter().try_fold(x, |sum, &term| b.add(sum, term))?,
         (Op::ZerosLike(_), _) => b.full_like(x, 0.0)?,
         (Op::Relu0To1(_), _) => b.formula([x], |[x]| x.clamp(0.0, 1.0))?,
+        (Op::LeakyRelu(leak), _) => b.formula([x], |[x]| x.relu() + x.min(0.0) * f64::from(leak.alpha))?,
         (Op::Prelu(_), &[_, slope]) => b.formula([x, slope], |[x, slope]| x.relu() + x.min(0.0) * slope)?,
         (Op::Select(_), _) => return ranks::rewrite(b, op, inputs, GPU_MAX_RANK),
         (Op::LogSoftmax(_), _) => b.formula([x], |[x]| {

@@ -18,6 +18,12 @@ pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], result: &[usize]) -> 
         }
         Op::BatchMatMul(product) => matrix_product(b, product, inputs[0], inputs[1])?,
         Op::Conv2D(_) if has_constant_weights => group_by_group(b, op, inputs)?,
+        Op::DepthwiseConv2D(conv) if has_constant_weights => {
+            let multiplier = result[3] / b.required_size(inputs[0], 3)?;
+            let sources = (0..result[3]).map(|channel| channel / multiplier);
+            let repeated = b.with_ints(tfl::Gather { axis: 3, batch_dims: 0 }, inputs[0], sources)?;
+            b.emit(tfl::DepthwiseConv2D { depth_multiplier: 1, ..conv.clone() }, [repeated, inputs[1], inputs[2]])?
+        }
         Op::TransposeConv(conv) if conv.padding == Padding::Same => return cropped(b, conv, inputs, result),
         Op::Conv3D(conv) if has_constant_weights => volume_convolution(b, conv, inputs)?,
         _ => return Ok(None),

@@ -45,7 +45,33 @@ fn for_gpu(graph: &Graph) -> Result<Graph> {
 /// Rewrites each node that the GPU declines, but for those that come from the `spared` nodes.
 fn rewritten(graph: &Graph, spared: &FxHashSet<Name>) -> Result<Graph> {
     // The copies that protect tensors from the runtime are made here, so that they too get a form that the GPU takes.
-    settled(fit::protect(settled(graph.clone(), spared)?)?, spared)
+    settled(fit::protect(with_own_outputs(settled(graph.clone(), spared)?)?)?, spared)
+}
+
+/// The GPU merges an operator with its only reader even where the result between them is an output, so that is copied.
+fn with_own_outputs(graph: Graph) -> Result<Graph> {
+    let on_gpu = graph.nodes().iter().filter(|node| graph.gpu_refusal(node).is_none());
+    let read: FxHashSet<Value> = on_gpu.flat_map(|node| node.inputs.iter().copied()).collect();
+    let (mut outputs, mut b) = (graph.outputs.clone(), Builder::resume(graph));
+    for output in outputs.iter_mut().filter(|output| read.contains(output)) {
+        let producer =
+            b.producer(*output).filter(|node| b.gpu_refusal(node).is_none() && b[*output].dtype == DType::F32);
+        if let Some(origin) = producer.map(|node| node.origin.clone()) {
+            b.set_origin(origin);
+            *output = views::copy(&mut b, *output)?;
+        }
+    }
+    Ok(b.finish(outputs))
+}
+
+/// Emits `op` with a copy between it and each pad that it reads.
+fn apart_from_pads(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Values> {
+    let operand = |&x: &Value| match b.producer(x).map(|node| &node.op) {
+        Some(Op::Pad(_) | Op::PadV2(_)) => views::copy(b, x),
+        _ => Ok(x),
+    };
+    let operands: Values = inputs.iter().map(operand).collect::<Result<_>>()?;
+    b.emit_all(op.clone(), operands)
 }
 
 fn settled(mut graph: Graph, spared: &FxHashSet<Name>) -> Result<Graph> {
@@ -58,7 +84,11 @@ fn settled(mut graph: Graph, spared: &FxHashSet<Name>) -> Result<Graph> {
                 return Ok([views::view(b, inputs[0], shape)?][..].into());
             }
             let is_wanted = !shapes.is_empty() && is_worth_rewriting(&graph, node, spared);
-            let outputs = if is_wanted { rewrite(b, &node.op, inputs, &shapes)? } else { None };
+            let outputs = match is_wanted.then(|| graph.gpu_refusal(node)) {
+                Some(Some(Refusal::MergedPad)) => Some(apart_from_pads(b, &node.op, inputs)?),
+                Some(_) => rewrite(b, &node.op, inputs, &shapes)?,
+                None => None,
+            };
             changed |= outputs.is_some();
             outputs.map_or_else(|| b.emit_all(node.op.clone(), inputs), Ok)
         })?;
@@ -73,7 +103,7 @@ fn is_worth_rewriting(graph: &Graph, node: &Node, spared: &FxHashSet<Name>) -> b
     let is_wanted = match graph.gpu_refusal(node) {
         None | Some(Refusal::OpenDimension | Refusal::DType(_)) => false,
         // One of the delegates may take such a node as it is and misread it, so it is never spared.
-        Some(Refusal::Unless(_) | Refusal::WrongUnless(_)) => true,
+        Some(Refusal::Unless(_) | Refusal::WrongUnless(_) | Refusal::MergedPad) => true,
         Some(_) => !spared.contains(&node.origin),
     };
     let tensors = || node.inputs.iter().chain(&node.outputs).filter(|&&at| at != Value::ABSENT).map(|&at| &graph[at]);
@@ -96,9 +126,12 @@ fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], shapes: &[Vec<usize>]) ->
     }
     let results = match op {
         Op::Unpack(_) | Op::Split(_) | Op::SplitV(_) => moves::split(b, op, inputs, shapes)?,
-        Op::FullyConnected(_) | Op::BatchMatMul(_) | Op::Conv2D(_) | Op::Conv3D(_) | Op::TransposeConv(_) => {
-            linear::rewrite(b, op, inputs, &shapes[0])?.map(|x| vec![x])
-        }
+        Op::FullyConnected(_)
+        | Op::BatchMatMul(_)
+        | Op::Conv2D(_)
+        | Op::DepthwiseConv2D(_)
+        | Op::Conv3D(_)
+        | Op::TransposeConv(_) => linear::rewrite(b, op, inputs, &shapes[0])?.map(|x| vec![x]),
         _ if op.spec().class == Class::Moves => moves::rewrite(b, op, inputs, &shapes[0])?.map(|x| vec![x]),
         _ => arithmetic::rewrite(b, op, inputs, &shapes[0])?.map(|x| vec![x]),
     };

@@ -27,7 +27,7 @@ def gpu_whole(folder: Path) -> Case:
     """Each signature can be made to run wholly on the GPU."""
     image, cube, rows, line = floats(2, 4, 6, 3), floats(3, 2, 4), floats(3, 4), floats(4)
     square, volume = floats(4, 4), floats(2, 2, 3, 3, 2)
-    kernel = floats(3, 3, 2, 3)
+    kernel, edges = floats(3, 3, 2, 3), [[0, 0], [1, 1], [1, 1], [0, 0]]
     token, table, slopes, column = floats(3, 1, 4), floats(5, 4), floats(4, 6, 1), floats(3, 1)
 
     lstm = tf_keras.layers.LSTM(3, return_sequences=True)
@@ -87,6 +87,13 @@ def gpu_whole(folder: Path) -> Case:
         "groups": F(lambda a: tf.nn.conv2d(a, volume[0, :, :, :1].repeat(3, 3), 1, "SAME"), image),
         "upsampling": F(lambda a: tf.nn.conv2d_transpose(a, kernel, [2, 6, 10, 2], 2, "SAME"), floats(2, 3, 5, 3)),
         "depth": F(lambda a: tf.nn.depth_to_space(tf.tanh(tf.nn.space_to_depth(a, 2)), 2), image),
+        "padded_pool": F(lambda a: tf.nn.max_pool2d(tf.pad(a - 2, edges), 2, 1, "VALID"), image),
+        "padded_with_value": F(
+            lambda a: tf.nn.conv2d(tf.pad(a, edges, constant_values=1), volume[0], 1, "VALID"), image
+        ),
+        "multiplier": F(lambda a: tf.nn.depthwise_conv2d(a, kernel[:1, :1, :1].repeat(3, 2), [1] * 4, "SAME"), image),
+        "steep_leaks": F(lambda a: [tf.nn.leaky_relu(a, -0.3), tf.nn.leaky_relu(a, 1.5)], rows),
+        "output_that_is_read": F(lambda a: [a @ square, tf.nn.relu(a @ square + line)], rows),
         "volume": F(volumes, image),
         "high_transpose": high(lambda a: tf.transpose(a, [5, 3, 1, 4, 2, 0])),
         "high_arithmetic": high(lambda a: tf.nn.softmax(a - tf.reduce_mean(a, [1, 2, 4], keepdims=True))),

@@ -23,6 +23,8 @@ pub enum Refusal {
     Unless(&'static str),
     /// Likewise, but the accelerator takes this use and gives wrong answers.
     WrongUnless(&'static str),
+    /// The GPU would merge the pad before this operator into it, and give wrong answers.
+    MergedPad,
 }
 
 impl fmt::Display for Refusal {
@@ -36,6 +38,7 @@ impl fmt::Display for Refusal {
             Self::NoClassicKernel => write!(f, "the classic delegate has no kernel for it"),
             Self::Unless(wanted) => write!(f, "the GPU's kernel takes only {wanted}"),
             Self::WrongUnless(wanted) => write!(f, "the GPU's kernel is right only for {wanted}"),
+            Self::MergedPad => write!(f, "the GPU loses the values that its operand is padded with"),
         }
     }
 }
@@ -147,6 +150,17 @@ const NO_STORED_BATCH: Rule = (WrongUnless("constants of rank 2 or 3 whose first
         .all(|at| !on.is_constant(at) || !matches!(on.input(at).sizes()[..], [first, _] | [first, _, _] if first > 1))
 });
 
+/// The delegates merge a pad into its reader whatever it pads with, and a pool then skips the padding.
+const UNMERGED_PAD: Rule = (Refusal::MergedPad, |on| {
+    let is_pool = matches!(on.node.op, Op::AveragePool2D(_) | Op::MaxPool2D(_));
+    let mut producers = on.node.inputs.iter().filter_map(|&input| on.graph.producer(input));
+    !producers.any(|node| matches!(node.op, Op::PadV2(_)) || is_pool && matches!(node.op, Op::Pad(_)))
+});
+const PLAIN_DEPTH: Rule = (WrongUnless("a multiplier of 1, or of 2 with a window"), |on| {
+    let (channels, filter) = (on.input(0).sizes().pop().unwrap_or(0), on.input(1).sizes());
+    matches!(filter[..], [_, height, width, outputs] if outputs == channels || outputs == 2 * channels && height * width > 1)
+});
+
 const FLOATS: &[DType] = &[F32];
 const MASKS: &[DType] = &[F32, Bool];
 const ANY: &[DType] = &[F32, I32, Bool];
@@ -164,15 +178,18 @@ fn kernel(op: &Op) -> Result<(&'static [DType], &'static [Rule]), Refusal> {
         }
         Gather(op) if op.batch_dims != 0 => return only("indices without batch axes"),
         BatchMatMul(op) if op.adj_x || op.adj_y => return only("matrices that are not transposed"),
+        LeakyRelu(op) if !(0.0..=1.0).contains(&op.alpha) => return Err(WrongUnless("a slope from 0 to 1")),
         Cumsum(op) if op.exclusive || op.reverse => return only("inclusive sums from the front"),
 
         Abs(_) | Neg(_) | Sign(_) | Square(_) | Sqrt(_) | Rsqrt(_) | Exp(_) | Log(_) | Sin(_) | Cos(_) | Tanh(_)
-        | Logistic(_) | Floor(_) | Ceil(_) | Round(_) | Relu(_) | Relu6(_) | ReluN1To1(_) | LeakyRelu(_) | Elu(_)
-        | Gelu(_) | HardSwish(_) | AveragePool2D(_) | MaxPool2D(_) | Quantize(_)
+        | Logistic(_) | Floor(_) | Ceil(_) | Round(_) | Relu(_) | Relu6(_) | ReluN1To1(_) | Elu(_)
+        | LeakyRelu(_) | Gelu(_) | HardSwish(_) | Quantize(_)
         | Dequantize(_) | FakeQuant(_) => (FLOATS, &[]),
+        AveragePool2D(_) | MaxPool2D(_) => (FLOATS, &[UNMERGED_PAD]),
         LogicalNot(_) => (MASKS, &[]),
         Cast(_) => (ANY, &[CAST_PAIRS]),
-        Add(_) | Mul(_) => (FLOATS, &[ALIGNED, NO_STORED_BATCH, ONE_WHOLE]),
+        Add(_) => (FLOATS, &[ALIGNED, NO_STORED_BATCH, ONE_WHOLE, UNMERGED_PAD]),
+        Mul(_) => (FLOATS, &[ALIGNED, NO_STORED_BATCH, ONE_WHOLE]),
         Sub(_) | Div(_) | FloorDiv(_) | FloorMod(_) | Maximum(_) | Minimum(_) | Pow(_) | SquaredDifference(_)
         | Atan2(_) => (FLOATS, &[DISTINCT, ALIGNED, NO_STORED_BATCH, ONE_WHOLE]),
         Equal(_) | NotEqual(_) | Less(_) | LessEqual(_) | Greater(_) | GreaterEqual(_) | LogicalAnd(_)
@@ -197,8 +214,8 @@ fn kernel(op: &Op) -> Result<(&'static [DType], &'static [Rule]), Refusal> {
         Softmax(_) => (FLOATS, &[MATRIX]),
         FullyConnected(_) => (FLOATS, &[WEIGHTS, ROWS]),
         BatchMatMul(_) => (FLOATS, &[FIRST_COMPUTED, EQUAL_BATCHES]),
-        Conv2D(_) => (FLOATS, &[WEIGHTS, GROUPS_OF_FOUR]),
-        DepthwiseConv2D(_) => (FLOATS, &[WEIGHTS]),
+        Conv2D(_) => (FLOATS, &[WEIGHTS, GROUPS_OF_FOUR, UNMERGED_PAD]),
+        DepthwiseConv2D(_) => (FLOATS, &[WEIGHTS, PLAIN_DEPTH, UNMERGED_PAD]),
         TransposeConv(_) => (FLOATS, &[SETTINGS, TRANSPOSED_WEIGHTS, SAME_EDGES]),
 
         ArgMax(_) | Unpack(_) | Relu0To1(_) | TopKV2(_) => return Err(Refusal::NoClassicKernel),
