@@ -14,6 +14,7 @@ use tf2lite::import::{self, Selection};
 use tf2lite::legalize::OpCatalog;
 use tf2lite::progress::Progress;
 use tf2lite::runtime::Device;
+use tf2lite::target;
 use tf2lite::tensor::files::PendingFile;
 use tf2lite::verify::{self, Verdict};
 
@@ -45,7 +46,8 @@ fn check(seed: u64, folder: &Path) -> Result<bool> {
     let source = import::load(&path, &Selection { outputs, ..Selection::default() }, &OpCatalog)?;
     let file = PendingFile::create(&path.with_extension("tflite"))?;
     let options = verify::Options { devices: vec![Device::Cpu], ..verify::Options::default() };
-    let conversion = match tf2lite::convert(&source, &file, None, options, &Progress::default())
+    let device = if seed % 4 == 3 { target::Device::Gpu } else { target::Device::Cpu };
+    let conversion = match tf2lite::convert(&source, &file, device, None, options, &Progress::default())
         .map_err(|error| Diagnostics::from_error("", error))
     {
         Ok(conversion) => conversion,
