@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cases import BUILDERS, reseed
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 
 
 def main(names: list[str]) -> None:

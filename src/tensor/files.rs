@@ -47,7 +47,8 @@ pub struct PendingFile {
 impl PendingFile {
     pub fn create(path: &Path) -> Result<Self> {
         // Resolving a link keeps the link and replaces the file that it points to.
-        let destination = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        let dangling = |_| fs::read_link(path).map(|target| folder_of(path).join(target));
+        let destination = fs::canonicalize(path).or_else(dangling).unwrap_or_else(|_| path.to_owned());
         if destination.exists() && !destination.is_file() {
             let error = Diagnostic::new("unwritable-file", "the output is a folder or a device");
             return Err(error.in_file(path).help("give -o the name of a file").into());
@@ -85,6 +86,10 @@ impl PendingFile {
 
     pub fn keep(self) -> Result<()> {
         let Self { file, name, destination } = self;
+        if let Ok(earlier) = fs::metadata(&destination) {
+            // Some file systems have no permissions to keep.
+            file.set_permissions(earlier.permissions()).unwrap_or_default();
+        }
         // A link cannot replace a file, so the way to the destination is by a name and a rename.
         let link = || Ok(TemporaryName::make(&destination, |name| unnamed::link(&file, name))?.1);
         let moved = name.map_or_else(link, Ok).and_then(|name: TemporaryName| fs::rename(&name.0, &destination));

@@ -31,6 +31,16 @@ fn distance(want: Complex64, got: Complex64, dtype: DType) -> f64 {
     }
 }
 
+/// The largest expected magnitude, but for masks: huge values such as -1e9 that both sides give exactly.
+fn scale_of(want: &[Complex64], got: &[Complex64]) -> f64 {
+    const MASK_RATIO: f64 = 1e4;
+    let size = |value: &Complex64| if value.is_finite() { value.re.abs().max(value.im.abs()) } else { 0.0 };
+    let largest = want.iter().map(size).fold(f32::MIN_POSITIVE.into(), f64::max);
+    let is_huge = |value: &Complex64| size(value) > (largest / MASK_RATIO).max(1.0);
+    let is_masked = largest >= MASK_RATIO && want.iter().zip(got).all(|(want, got)| !is_huge(want) || want == got);
+    if is_masked { want.iter().filter(|value| !is_huge(value)).map(size).fold(1.0, f64::max) } else { largest }
+}
+
 /// The error of each element of two tensors of one type.
 pub fn errors(want: &Tensor, got: &Tensor) -> Result<Vec<f64>> {
     let dtype = want.dtype();
@@ -39,8 +49,7 @@ pub fn errors(want: &Tensor, got: &Tensor) -> Result<Vec<f64>> {
         return Ok(pairs.map(|(want, got)| if want == got { 0.0 } else { f64::INFINITY }).collect());
     }
     let (want, got) = (to_complexes(want)?, to_complexes(got)?);
-    let magnitudes = want.iter().filter(|value| value.is_finite()).map(|value| value.re.abs().max(value.im.abs()));
-    let scale = magnitudes.fold(f32::MIN_POSITIVE.into(), f64::max);
+    let scale = scale_of(&want, &got);
     Ok(want.iter().zip(&got).map(|(&want, &got)| distance(want, got, dtype) / scale).collect())
 }
 

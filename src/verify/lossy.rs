@@ -8,7 +8,7 @@ use super::inputs::{InputMaker, STYLE_COUNT};
 use super::pairing::Pair;
 use super::trial::{Sides, brief};
 use super::{Check, GIVE_DATA, Layer, Options, Verdict, is_small};
-use crate::ir::{Effect, Facts, Graph, Node, Op, Type, Value, tfl};
+use crate::ir::{Constant, Effect, Facts, Graph, Node, Op, Type, Value, tfl};
 use crate::runtime::bind_data;
 use crate::tensor::{DType, NamedTensors, Tensor};
 
@@ -16,6 +16,8 @@ use crate::tensor::{DType, NamedTensors, Tensor};
 const FLOAT32_TOLERANCE: f64 = 1e-3;
 const FLOAT16_TOLERANCE: f64 = 0.05;
 const INTEGER_TOLERANCE: f64 = 0.3;
+/// Fewer classes or indices than this cannot tell a collapse from a few near ties.
+const TOO_FEW: f64 = 8.0;
 
 fn own_tolerance(graph: &Graph, node: &Node) -> f64 {
     match node.op {
@@ -106,6 +108,19 @@ pub fn check(
 fn measure(sides: &mut Sides, pair: &Pair, samples: &[Vec<Tensor>], options: &Options) -> Result<Check> {
     let not_verified = |reason| Ok(Check::new(Verdict::NotVerified { reason, remedy: GIVE_DATA }));
     let mut deviations = vec![Deviation::default(); pair.graph.outputs.len()];
+    // How many boxes or places are found may turn on the rounding.
+    let finds_things = pair.graph.all_nodes().any(|node| {
+        matches!(
+            node.op,
+            Op::Where(_)
+                | Op::Unique(_)
+                | Op::NonMaxSuppressionV4(_)
+                | Op::NonMaxSuppressionV5(_)
+                | Op::If(_)
+                | Op::While(_)
+        )
+    });
+    let (mut firsts, mut shows_something): (Vec<Option<Tensor>>, _) = (vec![None; deviations.len()], false);
     sides.reset();
     for inputs in samples {
         let (answers, results) = match sides.call_each(pair, inputs) {
@@ -120,13 +135,19 @@ fn measure(sides: &mut Sides, pair: &Pair, samples: &[Vec<Tensor>], options: &Op
             return not_verified("the outputs are mostly NaN or infinite".into());
         }
         for (at, (answer, got)) in answers.iter().zip(&results).enumerate() {
-            // How many boxes or places are found may turn on the rounding.
-            let may_vary =
-                pair.graph[pair.graph.outputs[at]].fixed_shape().is_none() && answer.tensor.shape() != got.shape();
+            let is_open = pair.graph[pair.graph.outputs[at]].fixed_shape().is_none();
+            let may_vary = finds_things && is_open && answer.tensor.shape() != got.shape();
             if !answer.history.random && !may_vary {
                 deviations[at].add(&answer.tensor, got)?;
+                let first = firsts[at].get_or_insert_with(|| answer.tensor.clone());
+                shows_something |= *first != answer.tensor
+                    || Constant::from(first.clone()).uniform().is_none()
+                    || first.len() == 1 && samples.len() == 1;
             }
         }
+    }
+    if !shows_something && deviations.iter().all(|deviation| deviation.error().is_finite()) {
+        return not_verified("no output could be compared, or each holds one value throughout".into());
     }
     let tolerances = output_tolerances(&pair.graph).into_iter().map(|own| match options.tolerance {
         Some(given) => given,
@@ -139,6 +160,9 @@ fn measure(sides: &mut Sides, pair: &Pair, samples: &[Vec<Tensor>], options: &Op
         check.notes.push(format!("output {name}: {size}"));
         if matches!(check.verdict, Verdict::Verified { .. }) {
             check.tolerance = Some(check.tolerance.map_or(tolerance, |widest| widest.max(tolerance)));
+            if deviation.error() > tolerance && deviation.discrete_count().is_some_and(|count| count < TOO_FEW) {
+                return not_verified(format!("at the output `{name}` {size}, but so few may do that by chance"));
+            }
             if deviation.error() > tolerance {
                 let message =
                     format!("accuracy collapses at the output `{name}`: {size} (allowed: {})", percent(tolerance));
@@ -158,8 +182,9 @@ fn measure(sides: &mut Sides, pair: &Pair, samples: &[Vec<Tensor>], options: &Op
 /// Rounding may tip any choice between near equals, so classes and indices have collapsed only if most of them change.
 fn allowance(deviation: &Deviation, tolerance: f64) -> f64 {
     const CHANGES_BY_CHANCE: f64 = 4.0;
+    const MOST_CHANGED: f64 = 0.75;
     match deviation.discrete_count() {
-        Some(count) if tolerance > FLOAT32_TOLERANCE => (3.0 * tolerance + CHANGES_BY_CHANCE / count).min(1.0),
+        Some(count) if tolerance > FLOAT32_TOLERANCE => (3.0 * tolerance + CHANGES_BY_CHANCE / count).min(MOST_CHANGED),
         _ => tolerance,
     }
 }

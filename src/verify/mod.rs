@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use compare::Difference;
 pub use evaluate::Evaluator;
-use inputs::{InputMaker, STYLE_COUNT};
+use inputs::{InputMaker, STYLE_COUNT, VARIED_STYLES};
 pub use layers::Layer;
 use pairing::Pair;
 use trial::{Agreement, Mismatch, Sides, Trial};
@@ -101,7 +101,7 @@ pub fn verify(source: &Source, model: &Model, options: &Options) -> Result<Vec<C
                 }
                 (Ok(types), None) => check_on_made_inputs(&mut sides, pair, &types, options)?,
             };
-            check.notes.extend(sides.engine.take_notes());
+            check.notes.extend(pair.narrowed_inputs().chain(sides.engine.take_notes()));
             let check = Check { signature: pair.source.key.clone(), device: sides.engine.describe(), ..check };
             match checks.get_mut(first + at) {
                 None => checks.push(check),
@@ -231,23 +231,39 @@ fn check_on<'a>(sides: &mut Sides<'a>, pair: &'a Pair, inputs: &[Tensor], option
     }
 }
 
-/// Whether `outputs`, from other inputs, differ from the agreed ones by more than the tolerance.
-fn responds<'a>(sides: &Sides, agreed: &Agreement, outputs: impl Iterator<Item = &'a Tensor>) -> bool {
-    agreed.answers.iter().zip(outputs).any(|(answer, other)| {
-        answer.history.random
-            || Difference::between(&answer.tensor, other).is_ok_and(|gap| gap.error > sides.tolerance_for(answer))
-    })
+/// For each output that the inputs' values flow into, whether it has yet to be seen changing with them.
+struct Unmoved {
+    outputs: Vec<bool>,
+    at_first: usize,
 }
 
-/// Whether an open batch holds two samples whose outputs differ, which spares a second call.
-fn samples_differ(sides: &Sides, agreed: &Agreement, types: &[Type], inputs: &[Tensor]) -> bool {
-    let is_pair = |tensor: &Tensor| tensor.shape().first() == Some(&2);
-    let is_batched = types.iter().all(|ty| ty.sizes().first() == Some(&-1)) && inputs.iter().all(is_pair);
-    agreed.answers.iter().filter(|answer| is_batched && is_pair(&answer.tensor)).any(|answer| {
-        let gap = crate::kernels::unstack(&answer.tensor, 0)
-            .and_then(|samples| Difference::between(&samples[0], &samples[1]));
-        gap.is_ok_and(|gap| gap.error > sides.tolerance_for(answer))
-    })
+impl Unmoved {
+    fn of(graph: &Graph) -> Self {
+        let outputs = hints::outputs_fed_by_inputs(graph);
+        Self { at_first: outputs.iter().filter(|&&fed| fed).count(), outputs }
+    }
+
+    fn count(&self) -> usize {
+        self.outputs.iter().filter(|&&unmoved| unmoved).count()
+    }
+
+    fn shows_something(&self) -> bool {
+        self.count() < self.at_first.max(1)
+    }
+
+    /// `gap` measures an agreed output against itself on other inputs.
+    fn note(&mut self, sides: &Sides, agreed: &Agreement, gap: impl Fn(usize, &Tensor) -> Result<Difference>) {
+        for (at, answer) in agreed.answers.iter().enumerate() {
+            let moved = || gap(at, &answer.tensor).is_ok_and(|gap| gap.error > sides.tolerance_for(answer));
+            self.outputs[at] = self.outputs[at] && !answer.history.random && !moved();
+        }
+    }
+}
+
+/// The gap between the two samples of a batch, which spares a second call.
+fn gap_within_batch(output: &Tensor) -> Result<Difference> {
+    anyhow::ensure!(output.shape().first() == Some(&2), "this is no batch of two");
+    crate::kernels::unstack(output, 0).and_then(|samples| Difference::between(&samples[0], &samples[1]))
 }
 
 /// Tries style after style until the sides agree on inputs that the outputs respond to.
@@ -263,9 +279,10 @@ fn check_on_made_inputs<'a>(sides: &mut Sides<'a>, pair: &'a Pair, types: &[Type
     sides.endless_calls = 0;
     let (small, mut maker) = (is_small(&pair.graph), InputMaker::new(&pair.graph, types));
     let (draws, enough) = if small { (DRAWS_WHEN_SMALL, AGREEMENTS_WHEN_SMALL) } else { (1, least_calls(sides, pair)) };
-    let mut responded = !hints::outputs_fed_by_inputs(&pair.graph).contains(&true);
+    let mut unmoved = Unmoved::of(&pair.graph);
+    let varied = VARIED_STYLES.into_iter().filter(|_| small);
     let (mut agreed, mut agreements, mut first_failure): (Option<(Vec<Tensor>, Agreement)>, _, _) = (None, 0, None);
-    for style in (0..STYLE_COUNT).flat_map(|style| std::iter::repeat_n(style, draws)) {
+    for style in varied.chain((0..STYLE_COUNT).flat_map(|style| std::iter::repeat_n(style, draws))) {
         let Ok(inputs) = maker.make(style) else { continue };
         match (sides.run(pair, &inputs, noisy_runs(pair))?, &mut agreed) {
             (Trial::Differs(mismatch), _) => return Check::of_mismatch(sides, pair, &inputs, mismatch),
@@ -278,31 +295,42 @@ fn check_on_made_inputs<'a>(sides: &mut Sides<'a>, pair: &'a Pair, types: &[Type
                 continue;
             }
             (Trial::Agrees(next), Some((_, first))) => {
-                responded |= responds(sides, first, next.answers.iter().map(|answer| &answer.tensor));
+                // A NaN in the first tensor constrains nothing, so it is held against the second both ways.
+                unmoved.note(sides, first, |at, before| Difference::between(before, &next.answers[at].tensor));
+                unmoved.note(sides, &next, |at, after| Difference::between(after, &first.answers[at].tensor));
                 (first.largest_error, first.ties) =
                     (first.largest_error.max(next.largest_error), first.ties + next.ties);
             }
             (Trial::Agrees(first), None) => {
-                responded |= !small && samples_differ(sides, &first, types, &inputs);
+                let is_batch = |(ty, input): (&Type, &Tensor)| ty.sizes().first() == Some(&-1) && input.shape()[0] == 2;
+                if !small && types.iter().zip(&inputs).all(is_batch) {
+                    unmoved.note(sides, &first, |_, output| gap_within_batch(output));
+                }
                 // The faster side alone can show that the outputs follow the inputs.
                 if !small
                     && enough == 1
-                    && !responded
+                    && unmoved.count() > 0
                     && let Ok(others) = sides.engine.call(&pair.graph, &maker.make(style)?, None)
                 {
-                    responded = responds(sides, &first, others.iter());
+                    unmoved.note(sides, &first, |at, output| Difference::between(output, &others[at]));
                 }
                 agreed = Some((inputs, first));
             }
         }
         agreements += 1;
-        if responded && agreements >= enough {
+        // Some outputs, such as a test for NaN, never change. They get only a few more chances.
+        if unmoved.shows_something() && agreements >= if unmoved.count() == 0 { enough } else { 3 * enough } {
             break;
         }
     }
     let reason = match (agreed, first_failure) {
-        (Some((inputs, agreement)), _) if responded => {
-            return Check::of_agreement(sides, pair, &inputs, &agreement, options);
+        (Some((inputs, agreement)), _) if unmoved.shows_something() => {
+            let mut check = Check::of_agreement(sides, pair, &inputs, &agreement, options)?;
+            let ports = pair.source.outputs.iter().zip(unmoved.outputs).filter(|(_, unmoved)| *unmoved);
+            check.notes.extend(
+                ports.map(|(port, _)| format!("not verified: `{}` was the same, or NaN, for every input", port.name)),
+            );
+            return Ok(check);
         }
         (None, Some(why)) => format!("no usable inputs were found: {why}"),
         (None, None) => "no inputs of these types can be made".into(),

@@ -42,6 +42,16 @@ fn reordered(source: &import::Signature, file: &ir::Signature) -> Result<Graph, 
 }
 
 impl Pair<'_> {
+    /// A note for each input that has a fixed size in the file where the model leaves it open.
+    pub fn narrowed_inputs(&self) -> impl Iterator<Item = String> {
+        let sides = self.source.inputs.iter().zip(&self.source.graph.inputs).zip(&self.graph.inputs);
+        sides.filter_map(|((port, ty), &value)| {
+            let own = &self.graph[value].ty;
+            let is_narrowed = ty.sizes().into_iter().zip(own.sizes()).any(|(model, file)| model < 0 && file >= 0);
+            is_narrowed.then(|| format!("the file takes `{}` only as {own}, where the model takes {ty}", port.name))
+        })
+    }
+
     /// The input types that both sides accept.
     pub fn input_types(&self) -> Result<Vec<Type>, String> {
         let sides = self.source.inputs.iter().zip(&self.source.graph.inputs).zip(&self.graph.inputs);

@@ -301,14 +301,15 @@ def tables(vocabulary: Path) -> tuple[dict[str, Function], list[Any]]:
 
 @case
 def lookup_tables(folder: Path) -> Case:
-    with tempfile.TemporaryDirectory() as elsewhere:
-        return signatures(folder, *tables(Path(elsewhere) / "colours.txt"))
+    # A table is named after its file's path, so that is kept relative.
+    with tempfile.TemporaryDirectory() as elsewhere, contextlib.chdir(elsewhere):
+        return signatures(folder, *tables(Path("colours.txt")))
 
 
 @case
 def lookup_tables_v1(folder: Path) -> Case:
-    with tempfile.TemporaryDirectory() as elsewhere, dataflow_session() as session:
-        return saved_v1(folder, session, tables(Path(elsewhere) / "colours.txt")[0])
+    with tempfile.TemporaryDirectory() as elsewhere, contextlib.chdir(elsewhere), dataflow_session() as session:
+        return saved_v1(folder, session, tables(Path("colours.txt"))[0])
 
 
 @case

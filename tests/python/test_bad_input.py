@@ -82,7 +82,9 @@ def test_tensors_too_large_to_run_are_not_verified(tmp_path):
     assert "not verified" in refusal(tmp_path / "model.pbtxt", tmp_path, "--verify", "cpu")
 
 
-@pytest.mark.parametrize("part", ["saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"])
+@pytest.mark.parametrize(
+    "part", ["saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"]
+)
 @pytest.mark.parametrize("damage", ["cut", "zeroed", "missing"])
 def test_damaged_saved_model(part, damage, tmp_path):
     path = shutil.copytree(MODELS / "convnet/model", tmp_path / "model") / part

@@ -127,3 +127,54 @@ def test_long_sums_on_the_gpu(gpu, tmp_path, op):
     last = [("c", "ExpandDims", "b", 0), ("d", "ExpandDims", "b", 1), ("y", op, "c", "d")]
     model = graph(tmp_path, [300_000], *squares, *(last if op == "MatMul" else [("y", op, "b", 0)]))
     assert "on the CPU" not in tf2lite("verify", model, converted(model), "--device", "gpu").stdout
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ([("y", "Relu6", "x")], [("y", "Relu", "x")]),
+        (
+            [("a", "Tanh", "x"), ("m", "Less", "x", 0.0), ("y", "SelectV2", "m", "a", -1e9)],
+            [("a", "Sin", "x"), ("m", "Less", "x", 0.0), ("y", "SelectV2", "m", "a", -1e9)],
+        ),
+    ],
+)
+def test_differences_that_are_easy_to_miss(tmp_path, right, wrong):
+    tf2lite("verify", graph(tmp_path, [64], *right), converted(graph(tmp_path / "other", [64], *wrong)), status=1)
+
+
+def test_one_live_output_does_not_vouch_for_another(tmp_path):
+    model = graph(tmp_path, [8], ("y", "Tanh", "x"), ("a", "Sub", "x", 300.0), ("z", "Sqrt", "a"))
+    assert "not verified: `z`" in tf2lite("verify", model, converted(model)).stdout
+
+
+def test_a_size_that_the_file_fixes_is_named(tmp_path):
+    model = graph(tmp_path, [-1, 4], ("y", "Tanh", "x"))
+    assert "only as float32[1,4]" in tf2lite("verify", model, converted(model, "--shape", "x=1,4")).stdout
+
+
+def test_a_quantized_file_with_other_classes_or_sizes(tmp_path):
+    np.savez(tmp_path / "samples.npz", x=np.random.default_rng(0).uniform(-2, 2, [16, 1, 8]))
+    flags = ["--quantize", "int8", "--calibration", tmp_path / "samples.npz"]
+    np.savez(tmp_path / "data.npz", x=np.random.default_rng(1).uniform(-2, 2, [16, 8]))
+    for right, wrong in [(("ArgMax", "a", 1), ("ArgMin", "a", 1)), (("Neg", "a"), ("Max", "a", 1))]:
+        model = graph(tmp_path, [-1, 8], ("a", "Tanh", "x"), ("y", *right))
+        other = converted(graph(tmp_path / "other", [-1, 8], ("a", "Tanh", "x"), ("y", *wrong)), *flags)
+        tf2lite("verify", model, other, "--data", tmp_path / "data.npz", status=1)
+
+
+def test_a_computed_slice_size_of_minus_one(tmp_path):
+    sizes = [("n", "Shape", "x"), ("start", "Mul", "n", 0), ("size", "Sub", "n", 2)]
+    model = graph(tmp_path, [-1], *sizes, ("part", "Slice", "x", "start", "size"), ("y", "Shape", "part"))
+    np.savez(tmp_path / "data.npz", x=[1.5])
+    tf2lite("verify", model, converted(model), "--data", tmp_path / "data.npz")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="modes and links are POSIX's")
+def test_an_output_keeps_its_link_and_its_mode(tmp_path):
+    model, link, target = graph(tmp_path, [4], ("y", "Tanh", "x")), tmp_path / "link", tmp_path / "target"
+    link.symlink_to("target")
+    tf2lite("convert", model, "-o", link)
+    target.chmod(0o600)
+    tf2lite("convert", model, "-o", link)
+    assert (link.is_symlink(), target.stat().st_mode & 0o777) == (True, 0o600)

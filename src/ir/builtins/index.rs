@@ -18,7 +18,13 @@ fn sliced(x: &Facts, begin: &Facts, sizes: &Facts) -> Result<Type> {
         let inside =
             known(&start).is_none_or(|start| start >= 0) && known(&size).zip(known(&left)).is_none_or(|(a, b)| a <= b);
         ensure!(inside, "the slice reaches outside {}", x.ty);
-        shape.push(size.unwrap_or_else(Dim::fresh));
+        // A computed size that turns out to be -1 reaches to the end too.
+        let is_exact = |size: &Dim| size.known().is_some() || size.is_never_negative() || left.as_ref() == Some(size);
+        shape.push(match size {
+            Some(size) if is_exact(&size) => size,
+            Some(size) if left.is_some() => Dim::derived(("slice size", size, &left)),
+            _ => Dim::fresh(),
+        });
     }
     Ok(x.with_shape(shape))
 }
