@@ -9,7 +9,8 @@ import pytest
 from stored import MODELS, tf2lite
 
 MEMORY_CAP = 2 << 30
-X = 'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } attr { key: "shape" value { shape { %s } } } }'
+X = """node { name: "x" op: "Placeholder"
+    attr { key: "dtype" value { type: DT_FLOAT } } attr { key: "shape" value { shape { %s } } } }"""
 SMALL = X % "dim { size: 2 }"
 
 
