@@ -33,7 +33,7 @@ const STYLES: &[Style] = &[
 ];
 
 /// A first few that between them reach past the bends of the usual activations, and overflow no float16.
-pub const VARIED_STYLES: [usize; 6] = [0, 5, 1, 0, 4, 0];
+pub const VARIED_STYLES: [usize; 6] = [0, 5, 1, 0, 5, 1];
 pub const STYLE_COUNT: usize = STYLES.len();
 
 pub struct InputMaker {

@@ -21,10 +21,17 @@ fn emit_reduction(b: &mut Builder, operator: impl Into<ir::Op>, x: Value, axes: 
     if named.is_empty() { Ok(x) } else { b.with_ints(operator, x, (0..mask.len()).filter(|&axis| mask[axis])) }
 }
 
+/// TensorFlow rejects an axis that is named twice.
+fn reduce_distinct(meaning: Reduction, x: &Tensor, axes: &[i64], keep_dims: bool) -> Result<Tensor> {
+    let named = kernels::axis_mask(axes, x.rank())?.into_iter().filter(|&named| named).count();
+    ensure!(named == axes.len(), "the axes {axes:?} name one of them twice");
+    kernels::reduce(meaning, x, axes, keep_dims)
+}
+
 impl Op for Reduce {
     fn eval(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let [x, axes] = operands(inputs)?;
-        Ok(vec![kernels::reduce(self.meaning, x, &axes.to_ints()?, self.keep_dims)?])
+        Ok(vec![reduce_distinct(self.meaning, x, &axes.to_ints()?, self.keep_dims)?])
     }
 
     fn lower(&self, b: &mut Builder, inputs: &[Value]) -> Result<Values> {
@@ -134,7 +141,7 @@ fn log_add_exp_formula<'a>([a, b]: [Term<'a>; 2]) -> Term<'a> {
 }
 
 fn sum_of_squares(x: &Tensor, axes: &[i64], keep_dims: bool) -> Result<Tensor> {
-    kernels::reduce(Reduction::Sum, &kernels::unary(Unary::Square, x)?, axes, keep_dims)
+    reduce_distinct(Reduction::Sum, &kernels::unary(Unary::Square, x)?, axes, keep_dims)
 }
 
 pub fn ops() -> Vec<TfOp> {
