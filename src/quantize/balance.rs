@@ -12,6 +12,8 @@ use crate::tensor::{DType, axis_index};
 
 /// Going the whole way would cost the readers' weights more precision than the last of it gains.
 const STRENGTH: f32 = 0.75;
+/// A raised channel stays this far inside the range, since later inputs may exceed what calibration met.
+const HEADROOM: f32 = 0.85;
 /// A channel that the samples hardly stirred may be stirred by other inputs.
 const MOST_FACTOR: f32 = 8.0;
 /// Fewer values than this say too little about a channel.
@@ -79,7 +81,7 @@ impl Regions {
             }
             rows[region] = seen.rows().max(rows[region]);
         }
-        let factor = |share: f32| libm::powf(share, -STRENGTH).min(MOST_FACTOR);
+        let factor = |share: f32| (HEADROOM * libm::powf(share, -STRENGTH)).clamp(1.0, MOST_FACTOR);
         let factors =
             |(shares, rows): (Vec<f32>, u64)| shares.into_iter().filter(|_| rows >= FEWEST_ROWS).map(factor).collect();
         shares.into_iter().zip(rows).map(factors).collect()
