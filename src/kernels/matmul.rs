@@ -52,6 +52,15 @@ impl<'a> Matrix<'a> {
         self.transposed_if(true).row_range(first, columns).transposed_if(true)
     }
 
+    fn copy_by_rows(self, out: &mut [f32]) {
+        let axes = vec![(self.rows, self.row_stride as isize), (self.columns, self.column_stride as isize)];
+        View { offset: 0, axes }.copy_into(
+            bytemuck::cast_slice(self.values),
+            size_of::<f32>(),
+            bytemuck::cast_slice_mut(out),
+        );
+    }
+
     fn is_in_bounds(&self) -> bool {
         (self.rows - 1) * self.row_stride + (self.columns - 1) * self.column_stride < self.values.len()
     }
@@ -78,7 +87,30 @@ impl Gemm {
         if self.portable {
             return multiply_in_order(a, b, out, out_stride);
         }
-        // SAFETY: the assertion above keeps every element that the sizes and strides reach inside its slice.
+        // The library is slow to repack a right-hand side that is stored by columns, as weights are in a file. So the
+        // smaller operand is transposed here, and if that is the left one the two change places.
+        if b.column_stride == 1 || a.rows < 8 {
+            Self::call_library(a, b, out, out_stride);
+        } else if a.rows <= b.columns && out_stride == b.columns {
+            let (mut right, mut columns) = (vec![0f32; a.rows * a.columns], vec![0f32; a.rows * b.columns]);
+            a.transposed_if(true).copy_by_rows(&mut right);
+            Self::call_library(
+                b.transposed_if(true),
+                Matrix::row_major(&right, a.columns, a.rows),
+                &mut columns,
+                a.rows,
+            );
+            Matrix::row_major(&columns, b.columns, a.rows).transposed_if(true).copy_by_rows(&mut out[..columns.len()]);
+        } else {
+            let mut right = vec![0f32; b.rows * b.columns];
+            b.copy_by_rows(&mut right);
+            Self::call_library(a, Matrix::row_major(&right, b.rows, b.columns), out, out_stride);
+        }
+    }
+
+    /// The caller has checked that the matrices fit each other and their slices.
+    fn call_library(a: Matrix, b: Matrix, out: &mut [f32], out_stride: usize) {
+        // SAFETY: the assertion in `multiply` keeps every element that the sizes and strides reach inside its slice.
         unsafe {
             gemm::gemm(
                 a.rows,
