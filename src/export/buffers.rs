@@ -1,5 +1,6 @@
 //! The constants' bytes. They follow the flatbuffer, so each goes from its source to its place in one move.
 
+use std::fs::File;
 use std::hash::{Hash, Hasher};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::ops::Range;
@@ -10,11 +11,16 @@ use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
 use crate::ir::Constant;
-use crate::tensor::{DType, StringId, Tensor};
+use crate::tensor::{DType, StringId, Tensor, files};
 
 const ALIGNMENT: u64 = 16;
-/// A piece of this size stays in cache between its transposition and its write.
-const PIECE_BYTES: usize = 1 << 19;
+/// A vector's length stands just before its aligned data.
+const LENGTH_BYTES: u64 = 4;
+/// The file is written in aligned blocks of a huge page. The system then caches it in few pieces, which makes it
+/// quicker to write and to map.
+const BLOCK: u64 = 2 << 20;
+/// A block grows up to this to hold a band of a very wide matrix.
+const LARGEST_BLOCK: u64 = 8 * BLOCK;
 /// A flatbuffer ends at 2 GiB. This leaves room for its tables.
 const MOST_BYTES_INSIDE: u64 = (1 << 31) - (1 << 27);
 
@@ -51,13 +57,6 @@ pub struct Head {
     pub position_fields: Vec<usize>,
 }
 
-/// Bytes to be written at one place.
-enum Job<'a> {
-    /// The flatbuffer, length prefixes and small constants, gathered.
-    Ready(u64, Vec<u8>),
-    Piece(u64, &'a Constant, Range<usize>),
-}
-
 /// The count, then the offset of each string and of the end, then the text.
 fn string_bytes(strings: &Tensor) -> Tensor {
     let texts: Vec<_> = strings.values::<StringId>().iter().flat_map(|ids| ids.iter()).map(|id| id.text()).collect();
@@ -84,52 +83,112 @@ impl Buffers {
     }
 
     /// Tells `head` where each buffer lies and writes everything. Returns the file's size.
-    pub fn write_after(&self, mut head: Head, out: impl Write + Seek + Send) -> io::Result<u64> {
+    pub fn write_after(&self, mut head: Head, out: &File) -> io::Result<u64> {
         let (outside, mut end) = (self.lie_outside(), head.bytes.len() as u64);
-        let mut starts = Vec::new();
-        for (size, &field) in self.sizes().zip(&head.position_fields) {
-            // A vector's length stands just before its aligned data.
-            let start = (end + 4).next_multiple_of(ALIGNMENT);
+        let mut placed = Vec::new();
+        for (contents, &field) in self.0.iter().zip(&head.position_fields) {
+            let start = (end + LENGTH_BYTES).next_multiple_of(ALIGNMENT);
             match outside {
                 true => head.bytes[field..][..8].copy_from_slice(&start.to_le_bytes()),
-                false => head.bytes[field..][..4].copy_from_slice(&((start - 4 - field as u64) as u32).to_le_bytes()),
+                false => {
+                    let distance = (start - LENGTH_BYTES - field as u64) as u32;
+                    head.bytes[field..][..4].copy_from_slice(&distance.to_le_bytes());
+                }
             }
-            starts.push(start);
-            end = start + size;
-        }
-        let jobs = self.jobs(head.bytes, &starts);
-        let out = Mutex::new(out);
-        // Taken in order, so that the file grows from its front.
-        jobs.iter().par_bridge().try_for_each_init(Vec::new, |scratch, job| {
-            let (position, bytes) = match job {
-                Job::Ready(position, bytes) => (*position, &bytes[..]),
-                Job::Piece(position, constant, range) => (*position, constant.piece(range.clone(), scratch)),
-            };
-            let mut out = out.lock().unwrap_or_else(PoisonError::into_inner);
-            out.seek(SeekFrom::Start(position))?;
-            out.write_all(bytes)
-        })?;
-        Ok(end + ALIGNMENT)
-    }
-
-    fn jobs(&self, head: Vec<u8>, starts: &[u64]) -> Vec<Job<'_>> {
-        let (mut jobs, mut position, mut gathered) = (Vec::new(), 0, head);
-        for (contents, &start) in self.0.iter().zip(starts) {
-            gathered.resize((start - 4 - position) as usize, 0);
-            gathered.extend((contents.size() as u32).to_le_bytes());
-            let (constant, width) = (&contents.0, contents.0.dtype().width());
-            if contents.size() < 1 << 14 {
-                gathered.extend_from_slice(constant.tensor().bytes());
-                continue;
-            }
-            jobs.push(Job::Ready(position, std::mem::take(&mut gathered)));
-            let pieces = constant.pieces(PIECE_BYTES);
-            jobs.extend(pieces.map(|range| Job::Piece(start + (range.start * width) as u64, constant, range)));
-            position = start + contents.size();
+            end = start + contents.size();
+            placed.push((start..end, &contents.0));
         }
         // XNNPACK reads up to this far past the end of a tensor.
-        gathered.extend([0; ALIGNMENT as usize]);
-        jobs.push(Job::Ready(position, gathered));
-        jobs
+        let layout = Layout { head: head.bytes, placed, size: end + ALIGNMENT };
+        files::reserve(out, layout.size)?;
+        let out = Mutex::new(out);
+        let write = |bytes: &mut Vec<u8>, block: Range<u64>| {
+            bytes.resize((block.end - block.start) as usize, 0);
+            layout.fill(&block, bytes);
+            let mut out = out.lock().unwrap_or_else(PoisonError::into_inner);
+            out.seek(SeekFrom::Start(block.start))?;
+            out.write_all(bytes)
+        };
+        match layout.size <= BLOCK {
+            true => write(&mut Vec::new(), 0..layout.size)?,
+            false => layout.blocks().par_bridge().try_for_each_init(Vec::new, write)?,
+        }
+        Ok(layout.size)
+    }
+}
+
+/// The whole file: the flatbuffer, then each constant behind its length, with zeros between.
+struct Layout<'a> {
+    head: Vec<u8>,
+    placed: Vec<(Range<u64>, &'a Constant)>,
+    size: u64,
+}
+
+impl Layout<'_> {
+    /// The constants that have some of their bytes, or their length, in `block`.
+    fn within(&self, block: &Range<u64>) -> &[(Range<u64>, &Constant)] {
+        let later = &self.placed[self.placed.partition_point(|(place, _)| place.end < block.start)..];
+        &later[..later.partition_point(|(place, _)| place.start <= block.end)]
+    }
+
+    fn blocks(&self) -> impl Iterator<Item = Range<u64>> {
+        let block_at = |start: u64| {
+            let bands =
+                self.within(&(start..start + BLOCK)).iter().map(|(_, own)| own.band_len() * own.dtype().width());
+            let len = (bands.max().unwrap_or(0) as u64).next_multiple_of(BLOCK).clamp(BLOCK, LARGEST_BLOCK);
+            (start < self.size).then(|| start..self.size.min(start + len))
+        };
+        std::iter::successors(block_at(0), move |block| block_at(block.end))
+    }
+
+    /// Blocks and constants are both aligned, so no element and no length lies in two blocks.
+    fn fill(&self, block: &Range<u64>, out: &mut [u8]) {
+        let local = |position: u64| (position.clamp(block.start, block.end) - block.start) as usize;
+        let mut filled = local(self.head.len() as u64);
+        out[..filled].copy_from_slice(&self.head[self.head.len().min(block.start as usize)..][..filled]);
+        for (place, constant) in self.within(block) {
+            let (start, end) = (local(place.start), local(place.end));
+            out[filled..start].fill(0);
+            if let Some(length) = out[..start].last_chunk_mut() {
+                *length = ((place.end - place.start) as u32).to_le_bytes();
+            }
+            let skipped = block.start.saturating_sub(place.start) as usize / constant.dtype().width();
+            constant.copy_into(skipped, &mut out[start..end]);
+            filled = end;
+        }
+        out[filled..].fill(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn constants_are_whole_wherever_the_blocks_end() {
+        let counting = |len: usize| Tensor::vector((0..len).map(|at| (at % 251 + 1) as u8).collect());
+        let matrix = Tensor::new([700, 801], (0..700 * 801).map(|at| at as f32).collect());
+        for short_of_a_block in [0, 4, 16, 20, 48] {
+            let constants: [Constant; 4] = [
+                counting(BLOCK as usize - 32 - short_of_a_block).into(),
+                counting(0).into(),
+                Constant::from(matrix.clone()).transposed(&[1, 0]),
+                counting(5).into(),
+            ];
+            let (mut buffers, file) = (Buffers::default(), tempfile::tempfile().unwrap());
+            constants.iter().for_each(|constant| _ = buffers.add(constant));
+            let size = buffers.write_after(Head { bytes: vec![0; 16], position_fields: vec![0, 4, 8, 12] }, &file);
+            let bytes = files::map_open(&file).unwrap();
+            assert_eq!(size.unwrap(), bytes.len() as u64);
+            let word = |at: usize| bytemuck::pod_read_unaligned::<u32>(&bytes[at..][..4]) as usize;
+            let mut end = 16;
+            for (field, constant) in (0..).step_by(4).zip(&constants) {
+                let vector = field + word(field);
+                assert!(bytes[end..vector].iter().all(|&byte| byte == 0));
+                end = vector + 4 + word(vector);
+                assert!(bytes[vector + 4..end] == constant.tensor().bytes()[..]);
+            }
+            assert_eq!(bytes[end..], [0; ALIGNMENT as usize]);
+        }
     }
 }

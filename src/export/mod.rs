@@ -6,7 +6,8 @@ mod flatbuffer;
 mod loops;
 mod outputs;
 
-use std::io::{self, Seek, Write};
+use std::fs::File;
+use std::io;
 
 use anyhow::Result;
 
@@ -55,7 +56,7 @@ fn check_limits(graph: &Graph) -> Diagnostics {
 }
 
 /// Writes a model that [`prepare`] gave to an empty `out`, and returns its size in bytes.
-pub fn write(model: &Model, out: impl Write + Seek + Send) -> io::Result<u64> {
+pub fn write(model: &Model, out: &File) -> io::Result<u64> {
     let (head, buffers) = flatbuffer::build(model);
     buffers.write_after(head, out)
 }

@@ -134,52 +134,40 @@ impl Constant {
         }
         // Computed outside the cell: a thread that waits inside it could be handed the same job by the pool.
         let bytes = self.plain_bytes().cloned().unwrap_or_else(|| {
-            let (width, step) = (self.dtype().width(), self.piece_step());
+            let (width, step) = (self.dtype().width(), self.band_len());
             let mut bytes = vec![0; self.len() * width];
-            fill_rows(&mut bytes, step * width, &|first, piece| self.compute(first * step, piece));
+            fill_rows(&mut bytes, step * width, &|first, piece| self.copy_into(first * step, piece));
             bytes.into()
         });
         let tensor = Tensor::from_bytes(self.dtype(), self.shape(), bytes).expect("the shape was checked");
         self.0.tensor.get_or_init(|| tensor)
     }
 
-    /// Pieces start at multiples of this: several rows, so that a transposing copy uses whole cache lines.
-    fn piece_step(&self) -> usize {
-        match self.0.view.merged().axes[..] {
-            [(rows, _), _, ..] => 16 * (self.len() / rows),
-            _ => 1,
-        }
+    /// The fewest elements that are worth computing at a time.
+    pub fn band_len(&self) -> usize {
+        self.0.view.band_len()
     }
 
-    /// Ranges of elements that are cheap to compute apart, each of about `bytes`.
-    pub fn pieces(&self, bytes: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (len, step) = (self.len(), (bytes / self.dtype().width()).next_multiple_of(self.piece_step().max(1)));
-        (0..len).step_by(step).map(move |start| start..len.min(start + step))
+    /// A length for pieces that stay in cache, and hold whole rows of `row_len` elements.
+    pub fn piece_of_rows(&self, row_len: usize) -> usize {
+        self.band_len().max(1 << 16).next_multiple_of(row_len)
     }
 
-    /// The bytes of one of the [`Self::pieces`]. `scratch` holds them if they must be computed.
+    /// The bytes of some of the elements. `scratch` holds them if they must be computed.
     pub fn piece<'a>(&'a self, range: Range<usize>, scratch: &'a mut Vec<u8>) -> &'a [u8] {
         let width = self.dtype().width();
         if let Some(bytes) = self.plain_bytes() {
             return &bytes[range.start * width..range.end * width];
         }
         scratch.resize(scratch.len().max(range.len() * width), 0);
-        self.compute(range.start, &mut scratch[..range.len() * width]);
+        self.copy_into(range.start, &mut scratch[..range.len() * width]);
         &scratch[..range.len() * width]
     }
 
-    fn compute(&self, start: usize, out: &mut [u8]) {
-        let (mut rows, width) = (self.0.view.merged(), self.dtype().width());
-        let row_len = self.len() / rows.axes[0].0;
-        rows.narrow(0, (start / row_len) as isize, out.len() / width / row_len, 1);
-        rows.copy_into(self.0.stored.bytes(), width, out);
-        self.0.scalings.iter().for_each(|scaling| scaling.apply(start, out.as_chunks_mut().0));
-    }
-
-    /// A length for pieces that hold whole rows of `row_len` elements.
-    pub fn piece_of_rows(&self, row_len: usize) -> usize {
-        let step = (1..).map(|count| count * self.piece_step()).find(|step| step % row_len == 0).unwrap_or(self.len());
-        (1usize << 16).next_multiple_of(step)
+    /// Fills `out` with the bytes of the elements from number `first` on.
+    pub fn copy_into(&self, first: usize, out: &mut [u8]) {
+        self.0.view.copy_into(self.0.stored.bytes(), self.dtype().width(), first, out);
+        self.0.scalings.iter().for_each(|scaling| scaling.apply(first, out.as_chunks_mut().0));
     }
 
     /// A float32 matrix times a vector, each sum in a fixed order. A transposed matrix is read as it is stored.
@@ -230,7 +218,8 @@ impl Constant {
     fn digest(&self) -> u128 {
         *self.0.digest.get_or_init(|| {
             let (mut hasher, mut scratch) = (Xxh3::new(), Vec::new());
-            self.pieces(1 << 18).for_each(|range| hasher.update(self.piece(range, &mut scratch)));
+            let (len, step) = (self.len(), self.piece_of_rows(1));
+            (0..len).step_by(step).for_each(|at| hasher.update(self.piece(at..len.min(at + step), &mut scratch)));
             hasher.digest128()
         })
     }
@@ -280,7 +269,8 @@ mod tests {
 
         let constant =
             Constant::from(stored).transposed(&[1, 0]).scaled(0, &by_row).unwrap().scaled(1, &by_column).unwrap();
-        let pieces = constant.pieces(5000).flat_map(|range| constant.piece(range, &mut Vec::new()).to_vec());
+        let pieces =
+            (0..rows * columns).step_by(1325).flat_map(|at| constant.piece(at..at + 1325, &mut Vec::new()).to_vec());
         assert_eq!(pieces.collect::<Vec<u8>>(), expected.bytes()[..]);
         assert_eq!(constant, Constant::from(expected.clone()));
         assert_eq!(constant.tensor(), &expected);

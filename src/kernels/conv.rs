@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-use super::matmul::{Gemm, Matrix};
-use super::{Epilogue, Slide, Window, cast, fill_rows, matmul, through_f32, vectorized};
+use super::gemm::{Gemm, Matrix};
+use super::{Epilogue, Slide, Window, cast, matmul, through_f32, transpose};
 use crate::tensor::{DType, Tensor, element_count};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +75,12 @@ pub fn conv2d(
     let shape = [batch, rows.output, columns.output, filters];
     let (patch_len, group_filters) = (filter_height * filter_width * depth, filters / groups);
     through_f32(x, |x| {
-        let filter = cast(filter, DType::F32)?;
+        let pixels = band_pixels(element_count(&shape[..3])?, patch_len + filters);
+        let (mut filter, mut layout) = (cast(filter, DType::F32)?, layout);
+        // Each band would otherwise transpose the same weights.
+        if layout == FilterLayout::Ohwi && pixels > group_filters {
+            (filter, layout) = (transpose(&filter, &[1, 2, 3, 0])?, FilterLayout::Hwio);
+        }
         let (image, weights, gemm) = (x.values::<f32>()?, filter.values::<f32>()?, Gemm::current());
         let weights = match layout {
             FilterLayout::Hwio => Matrix::row_major(&weights, patch_len, filters),
@@ -101,7 +106,6 @@ pub fn conv2d(
         };
         let mut out = vec![0f32; element_count(&shape)?];
         if !out.is_empty() {
-            let pixels = band_pixels(out.len() / filters, patch_len + filters);
             let bands = out.par_chunks_mut(pixels * filters).enumerate();
             bands.for_each_init(Vec::new, |scratch, (at, out)| band(scratch, at * pixels, out));
         }
@@ -113,53 +117,8 @@ pub fn conv2d(
 fn band_pixels(pixels: usize, floats_per_pixel: usize) -> usize {
     const CACHED_FLOATS: usize = 1 << 17;
     const FEWEST_PIXELS: usize = 192;
-    let bands = pixels.div_ceil((CACHED_FLOATS / floats_per_pixel).max(FEWEST_PIXELS));
+    let bands = pixels.div_ceil((CACHED_FLOATS / floats_per_pixel.max(1)).max(FEWEST_PIXELS)).max(1);
     pixels.div_ceil(bands.next_multiple_of(rayon::current_num_threads())).max(16)
-}
-
-/// `filter` is `[height, width, channels * multiplier]`.
-pub fn depthwise_conv2d(x: &Tensor, filter: &Tensor, slides: [Slide; 2], epilogue: &Epilogue) -> Result<Tensor> {
-    let ([batch, height, width, channels], [filter_height, filter_width, filters]) = (x.dims()?, filter.dims()?);
-    let fits = x.dtype() == filter.dtype() && channels > 0 && filters % channels == 0;
-    ensure!(fits, "the filter {filter} does not fit the image {x}");
-    epilogue.check(filters)?;
-    let (rows, columns) = (slides[0].fit(height, filter_height)?, slides[1].fit(width, filter_width)?);
-    let shape = [batch, rows.output, columns.output, filters];
-    through_f32(x, |x| {
-        // Repeating each channel turns a multiplier into the plain case.
-        let x = super::tile(&super::expand_dims(x, -1)?, &[1, 1, 1, 1, filters / channels])?;
-        let filter = cast(filter, DType::F32)?;
-        let (image, weights) = (x.values::<f32>()?, filter.values::<f32>()?);
-        let mut out = vec![0f32; element_count(&shape)?];
-        fill_rows(&mut out, columns.output * filters, &|first, lines| {
-            for (at, line) in (first..).zip(lines.chunks_exact_mut(columns.output * filters)) {
-                for (tap, row) in rows.taps_at(at % rows.output) {
-                    let source = &image[(at / rows.output * height + row) * width * filters..][..width * filters];
-                    let taps = &weights[tap * filter_width * filters..][..filter_width * filters];
-                    accumulate_line(source, taps, &columns, line);
-                }
-                epilogue.apply(line);
-            }
-        });
-        Ok(Tensor::new(shape, out))
-    })
-}
-
-/// Adds one row of a depthwise filter, slid along one row of the image, to one row of the output.
-fn accumulate_line(source: &[f32], taps: &[f32], columns: &Window, out: &mut [f32]) {
-    let channels = taps.len() / columns.taps;
-    vectorized(
-        #[inline(always)]
-        || {
-            for (x, sums) in out.chunks_exact_mut(channels).enumerate() {
-                for (tap, weights) in taps.chunks_exact(channels).enumerate() {
-                    let Some(column) = columns.source(x, tap) else { continue };
-                    let values = source[column * channels..][..channels].iter().zip(weights);
-                    sums.iter_mut().zip(values).for_each(|(sum, (value, weight))| *sum += value * weight);
-                }
-            }
-        },
-    );
 }
 
 /// The gradient of [`conv2d`] with respect to its image, which has the height and width `size`.

@@ -3,13 +3,16 @@
 //! float32 has its own loops. Other floats are computed in float64 and integers in int64, then cast back.
 
 use std::cmp::Ordering;
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Result, bail, ensure};
 use num_complex::Complex64;
 
-use super::{View, cast, fast_math, fill_rows, from_complexes, from_floats, from_ints, to_complexes, vectorized};
-use crate::tensor::{DType, Element, Tensor, element_count};
+use super::{
+    cast, fast_math, fill_rows, from_complexes, from_floats, from_ints, through_f32, to_complexes, vectorized, zip,
+};
+use crate::tensor::{DType, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unary {
@@ -71,10 +74,26 @@ pub fn map_f32(x: &Tensor, f: impl Fn(f32) -> f32 + Sync) -> Result<Tensor> {
     fill_rows(&mut out, 1, &|first, piece| {
         vectorized(
             #[inline(always)]
-            || piece.iter_mut().zip(&values[first..]).for_each(|(slot, &value)| *slot = f(value)),
+            || {
+                // An iterator's own loop is not always inlined here, and would then miss the wide vectors.
+                for (slot, &value) in piece.iter_mut().zip(&values[first..]) {
+                    *slot = f(value);
+                }
+            },
         )
     });
     Ok(Tensor::new(x.shape(), out))
+}
+
+/// [`map_f32`] for a function so long that the compiler would otherwise call it for each element.
+macro_rules! map_inlined {
+    ($x:expr, $f:expr) => {
+        map_f32(
+            $x,
+            #[inline(always)]
+            |value| $f(value),
+        )
+    };
 }
 
 /// Applies `f` in float64 to a tensor of any float type.
@@ -98,6 +117,23 @@ pub fn clamp<T: PartialOrd>(value: T, low: T, high: T) -> T {
     if value > high { high } else { value }
 }
 
+/// `x` times the normal distribution function of `x`, or times its approximation by tanh.
+pub fn gelu(x: &Tensor, approximate: bool) -> Result<Tensor> {
+    let scale = FRAC_2_PI.sqrt() as f32;
+    through_f32(x, |x| match approximate {
+        true => map_f32(
+            x,
+            #[inline(always)]
+            |x| 0.5 * x * (1.0 + fast_math::tanh(scale * (x + 0.044715 * x * x * x))),
+        ),
+        false => map_f32(
+            x,
+            #[inline(always)]
+            |x| 0.5 * x * (1.0 + fast_math::erf(x * FRAC_1_SQRT_2 as f32)),
+        ),
+    })
+}
+
 pub fn unary(op: Unary, x: &Tensor) -> Result<Tensor> {
     match (op, x.dtype()) {
         (Unary::Not, _) => Ok(Tensor::new(x.shape(), x.values::<bool>()?.iter().map(|value| !value).collect())),
@@ -105,11 +141,12 @@ pub fn unary(op: Unary, x: &Tensor) -> Result<Tensor> {
         (Unary::Square, DType::F32) => map_f32(x, |v| v * v),
         (Unary::Abs, DType::F32) => map_f32(x, f32::abs),
         (Unary::Sqrt, DType::F32) => map_f32(x, f32::sqrt),
-        (Unary::Erf, DType::F32) => map_f32(x, fast_math::erf),
-        (Unary::Erfc, DType::F32) => map_f32(x, fast_math::erfc),
-        (Unary::Exp, DType::F32) => map_f32(x, fast_math::exp),
-        (Unary::Tanh, DType::F32) => map_f32(x, fast_math::tanh),
-        (Unary::Sigmoid, DType::F32) => map_f32(x, fast_math::sigmoid),
+        (Unary::Rsqrt, DType::F32) => map_f32(x, |v| (1.0 / f64::from(v).sqrt()) as f32),
+        (Unary::Erf, DType::F32) => map_inlined!(x, fast_math::erf),
+        (Unary::Erfc, DType::F32) => map_inlined!(x, fast_math::erfc),
+        (Unary::Exp, DType::F32) => map_inlined!(x, fast_math::exp),
+        (Unary::Tanh, DType::F32) => map_inlined!(x, fast_math::tanh),
+        (Unary::Sigmoid, DType::F32) => map_inlined!(x, fast_math::sigmoid),
         (Unary::LeakyRelu(slope), DType::F32) => map_f32(x, move |v| if v > 0.0 { v } else { v * slope }),
         (Unary::Clamp(low, high), DType::F32) => map_f32(x, move |v| clamp(v, low, high)),
         (_, dtype) if dtype.is_float() => map_floats(x, &|value| unary_float(op, value)),
@@ -158,48 +195,6 @@ fn unary_float(op: Unary, x: f64) -> f64 {
     }
 }
 
-pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
-    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = long.to_vec();
-    for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
-        ensure!(*size == other || *size == 1 || other == 1, "the shapes {a:?} and {b:?} do not broadcast");
-        *size = if other == 1 { *size } else { other };
-    }
-    Ok(shape)
-}
-
-/// Computes a run of results from runs of operands. An operand with one element stands for all of them.
-type RunFunction<'a, T, U> = &'a (dyn Fn(&[T], &[T], &mut [U]) + Sync);
-
-fn zip_runs<T: Element, U: Element>(a: &Tensor, b: &Tensor, run: RunFunction<T, U>) -> Result<Tensor> {
-    let shape = broadcast_shapes(a.shape(), b.shape())?;
-    let mut out = vec![U::default(); element_count(&shape)?];
-    let views = [a, b].map(|operand| View::broadcast(operand.shape(), &shape).merged());
-    // A run is as long as both operands keep advancing or keep standing still.
-    let [(a_run, a_step), (b_run, b_step)] = views.each_ref().map(|view| view.axes[view.axes.len() - 1]);
-    let (run_len, a_values, b_values) = (a_run.min(b_run), a.values::<T>()?, b.values::<T>()?);
-    fill_rows(&mut out, 1, &|mut at, mut piece| {
-        while !piece.is_empty() {
-            let (head, rest) = piece.split_at_mut((run_len - at % run_len).min(piece.len()));
-            let a_part = &a_values[views[0].source_index(at)..][..if a_step == 0 { 1 } else { head.len() }];
-            let b_part = &b_values[views[1].source_index(at)..][..if b_step == 0 { 1 } else { head.len() }];
-            run(a_part, b_part, head);
-            (at, piece) = (at + head.len(), rest);
-        }
-    });
-    Ok(Tensor::new(shape, out))
-}
-
-/// Applies `f` to each pair of elements of two tensors of `T`, broadcast together.
-pub fn zip<T: Element, U: Element>(a: &Tensor, b: &Tensor, f: impl Fn(T, T) -> U + Sync) -> Result<Tensor> {
-    zip_runs::<T, U>(a, b, &|a, b, out| match (a, b) {
-        (&[a], &[b]) => out.fill(f(a, b)),
-        (&[a], _) => out.iter_mut().zip(b).for_each(|(slot, &b)| *slot = f(a, b)),
-        (_, &[b]) => out.iter_mut().zip(a).for_each(|(slot, &a)| *slot = f(a, b)),
-        _ => out.iter_mut().zip(a.iter().zip(b)).for_each(|(slot, (&a, &b))| *slot = f(a, b)),
-    })
-}
-
 fn same_dtype(a: &Tensor, b: &Tensor) -> Result<DType> {
     ensure!(a.dtype() == b.dtype(), "the operands {a} and {b} differ in dtype");
     Ok(a.dtype())
@@ -232,12 +227,25 @@ pub fn binary(op: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         (Binary::FloorDiv, DType::F32) => zip(a, b, |a: f32, b| (a / b).floor()),
         (Binary::Max, DType::F32) => zip(a, b, |a: f32, b| if a > b || a.is_nan() { a } else { b }),
         (Binary::Min, DType::F32) => zip(a, b, |a: f32, b| if a < b || a.is_nan() { a } else { b }),
+        // The usual powers, as in GELU, get loops without a call.
+        (Binary::Pow, DType::F32)
+            if b.rank() == 0
+                && let power @ (2.0 | 3.0) = b.to_float()? =>
+        {
+            map_f32(a, move |a| small_power(a.into(), power) as f32)
+        }
         (Binary::Pow, DType::F32) => zip(a, b, |a: f32, b| binary_float(Binary::Pow, a.into(), b.into()) as f32),
         (Binary::SquaredDifference, DType::F32) => zip(a, b, |a: f32, b| (a - b) * (a - b)),
         (_, dtype) if dtype.is_float() => zip_floats(a, b, &|a, b| binary_float(op, a, b)),
         (_, dtype) if dtype.is_complex() => binary_complex(op, a, b),
         _ => zip_ints(a, b, &|a, b| binary_int(op, a, b)),
     }
+}
+
+/// The square or the cube.
+#[inline(always)]
+fn small_power(x: f64, power: f64) -> f64 {
+    x * x * if power == 3.0 { x } else { 1.0 }
 }
 
 fn binary_float(op: Binary, a: f64, b: f64) -> f64 {
@@ -252,7 +260,7 @@ fn binary_float(op: Binary, a: f64, b: f64) -> f64 {
         Binary::Max | Binary::Min if a.is_nan() || b.is_nan() => f64::NAN,
         Binary::Max => a.max(b),
         Binary::Min => a.min(b),
-        Binary::Pow if b == 2.0 || b == 3.0 => a * a * if b == 3.0 { a } else { 1.0 },
+        Binary::Pow if b == 2.0 || b == 3.0 => small_power(a, b),
         Binary::Pow => libm::pow(a, b),
         Binary::SquaredDifference => (a - b) * (a - b),
     }

@@ -4,12 +4,15 @@
 //! except for matrix products outside [`portably`].
 
 mod bits;
+mod broadcast;
 mod cast;
 mod conv;
+mod depthwise;
 mod elementwise;
 mod fast_math;
 mod fourier;
 mod gather;
+mod gemm;
 mod layout;
 mod matmul;
 mod patches;
@@ -29,9 +32,12 @@ mod view;
 mod volume;
 mod window;
 
+pub use self::gemm::portably;
 pub use bits::*;
+pub use broadcast::*;
 pub use cast::*;
 pub use conv::*;
+pub use depthwise::*;
 pub use elementwise::*;
 pub use fourier::*;
 pub use gather::*;

@@ -1,8 +1,10 @@
 //! Strided views: the one copy loop behind transposes, slices, broadcasts and tiles.
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use anyhow::Result;
+use wide::f32x4;
 
 use super::fill_rows;
 use crate::tensor::{Tensor, element_count};
@@ -91,48 +93,67 @@ impl View {
                 source.bytes().slice(range.start * width..range.end * width),
             );
         }
-        let (view, mut out) = (self.merged(), vec![0u8; count * width]);
-        let row_bytes = out.len() / view.axes[0].0;
-        // A transposing copy needs several rows at once to use whole cache lines.
-        let band = if view.axes[0].1 == 1 { TILE } else { 1 };
-        fill_rows(&mut out, band * row_bytes, &|first, piece| {
-            let mut rows = view.clone();
-            rows.narrow(0, (first * band) as isize, piece.len() / row_bytes, 1);
-            rows.copy_into(source.bytes(), width, piece);
-        });
+        let mut out = vec![0u8; count * width];
+        let band = self.band_len();
+        fill_rows(&mut out, band * width, &|first, piece| self.copy_into(source.bytes(), width, first * band, piece));
         Tensor::from_bytes(source.dtype(), shape, out)
     }
 
-    /// Copies the picked elements, each `width` bytes, on this thread.
-    pub fn copy_into(&self, source: &[u8], width: usize, out: &mut [u8]) {
-        fn typed<const WIDTH: usize>(view: &View, source: &[u8], out: &mut [u8]) {
-            copy_axes::<[u8; WIDTH]>(source.as_chunks().0, view.offset, &view.axes, out.as_chunks_mut().0);
+    /// The fewest elements that are worth copying at a time. A transposing copy needs several rows to use whole
+    /// cache lines.
+    pub fn band_len(&self) -> usize {
+        match self.merged().axes[..] {
+            [.., (rows, 1), (columns, _)] => rows.min(TILE) * columns,
+            _ => 1,
+        }
+        .max(1)
+    }
+
+    /// Fills `out` with the picked elements from number `first` on, each `width` bytes, on this thread.
+    pub fn copy_into(&self, source: &[u8], width: usize, first: usize, out: &mut [u8]) {
+        fn typed<const WIDTH: usize>(view: &View, source: &[u8], first: usize, out: &mut [u8]) {
+            copy_part::<WIDTH>(source.as_chunks().0, view.offset, &view.axes, first, out.as_chunks_mut().0);
         }
         let view = self.merged();
         match width {
-            _ if out.is_empty() => {}
-            1 => typed::<1>(&view, source, out),
-            2 => typed::<2>(&view, source, out),
-            4 => typed::<4>(&view, source, out),
-            8 => typed::<8>(&view, source, out),
-            _ => typed::<16>(&view, source, out),
+            1 => typed::<1>(&view, source, first, out),
+            2 => typed::<2>(&view, source, first, out),
+            4 => typed::<4>(&view, source, first, out),
+            8 => typed::<8>(&view, source, first, out),
+            _ => typed::<16>(&view, source, first, out),
         }
     }
 }
 
-fn copy_axes<T: Copy>(source: &[T], offset: isize, axes: &[(usize, isize)], out: &mut [T]) {
-    match *axes {
-        [] | [(_, 0)] => out.fill(source[offset as usize]),
-        [(size, 1)] => out.copy_from_slice(&source[offset as usize..][..size]),
-        [(_, stride)] => {
+type Axes<'a> = &'a [(usize, isize)];
+
+/// Copies what is left of one row, then whole rows, then the start of another.
+fn copy_part<const W: usize>(source: &[[u8; W]], offset: isize, axes: Axes, first: usize, out: &mut [[u8; W]]) {
+    let ([(_, stride), inner @ ..], false) = (axes, out.is_empty()) else { return };
+    let row_len: usize = inner.iter().map(|axis| axis.0).product();
+    let start_of = |row: usize| offset + row as isize * stride;
+    let top = first.div_ceil(row_len);
+    let (head, rest) = out.split_at_mut(out.len().min(top * row_len - first));
+    let (whole, tail) = rest.split_at_mut(rest.len() / row_len * row_len);
+    copy_part(source, start_of(first / row_len), inner, first % row_len, head);
+    copy_part(source, start_of(top + whole.len() / row_len), inner, 0, tail);
+    if !whole.is_empty() {
+        copy_rows(source, start_of(top), *stride, inner, whole);
+    }
+}
+
+/// Fills `out` with rows that start `stride` apart, and have the axes `inner`.
+fn copy_rows<const W: usize>(source: &[[u8; W]], offset: isize, stride: isize, inner: Axes, out: &mut [[u8; W]]) {
+    match (stride, inner) {
+        (0, []) => out.fill(source[offset as usize]),
+        (1, []) => out.copy_from_slice(&source[offset as usize..][..out.len()]),
+        (_, []) => {
             out.iter_mut().enumerate().for_each(|(at, slot)| *slot = source[(offset + at as isize * stride) as usize]);
         }
-        [(_, 1), (columns, stride)] if stride > 1 => {
-            transpose(&source[offset as usize..], stride as usize, columns, out)
-        }
-        [(size, stride), ref inner @ ..] => {
-            for (at, part) in out.chunks_exact_mut(out.len() / size).enumerate() {
-                copy_axes(source, offset + at as isize * stride, inner, part);
+        (1, &[(columns, step @ 2..)]) => transpose(&source[offset as usize..], step as usize, columns, out),
+        (_, [(_, step), innermost @ ..]) => {
+            for (at, row) in out.chunks_exact_mut(inner.iter().map(|axis| axis.0).product()).enumerate() {
+                copy_rows(source, offset + at as isize * stride, *step, innermost, row);
             }
         }
     }
@@ -141,25 +162,69 @@ fn copy_axes<T: Copy>(source: &[T], offset: isize, axes: &[(usize, isize)], out:
 const TILE: usize = 16;
 
 /// `out[row][column] = source[column * stride + row]`, a tile at a time so that both sides stay in cache.
-fn transpose<T: Copy>(source: &[T], stride: usize, columns: usize, out: &mut [T]) {
+fn transpose<const W: usize>(source: &[[u8; W]], stride: usize, columns: usize, out: &mut [[u8; W]]) {
     let rows = out.len() / columns;
-    for left in (0..columns).step_by(TILE) {
-        let width = TILE.min(columns - left);
-        for top in (0..rows).step_by(TILE) {
-            let height = TILE.min(rows - top);
-            let corner = &source[left * stride + top..];
-            if width == TILE && height == TILE {
-                let tile: [[T; TILE]; TILE] = std::array::from_fn(|column| corner[column * stride..].as_chunks().0[0]);
-                for row in 0..TILE {
-                    out[(top + row) * columns + left..].as_chunks_mut().0[0] =
-                        tile.each_ref().map(|column| column[row]);
-                }
+    let (width, height) = (TILE.min(columns), TILE.min(rows));
+    // The last tile each way overlaps the one before it, so that all are whole.
+    for left in (0..columns).step_by(TILE).map(|left| left.min(columns - width)) {
+        for top in (0..rows).step_by(TILE).map(|top| top.min(rows - height)) {
+            let (corner, out) = (&source[left * stride + top..], &mut out[top * columns + left..]);
+            if W == size_of::<f32>() && width == TILE && height == TILE {
+                transpose_words(
+                    corner.as_flattened().as_chunks().0,
+                    stride,
+                    columns,
+                    out.as_flattened_mut().as_chunks_mut().0,
+                );
                 continue;
             }
             for row in 0..height {
-                let line = &mut out[(top + row) * columns + left..][..width];
+                let line = &mut out[row * columns..][..width];
                 line.iter_mut().enumerate().for_each(|(column, slot)| *slot = corner[column * stride + row]);
             }
+        }
+    }
+}
+
+/// One tile of four-byte elements, as squares of four by four in vector registers.
+#[inline(always)]
+fn transpose_words(corner: &[[u8; 4]], stride: usize, columns: usize, out: &mut [[u8; 4]]) {
+    let line =
+        |column: usize| bytemuck::cast::<[[u8; 4]; TILE], [f32x4; 4]>(corner[column * stride..].as_chunks().0[0]);
+    let tile: [[f32x4; 4]; TILE] = from_fn(line);
+    for band in 0..4 {
+        let squares: [[f32x4; 4]; 4] = from_fn(|square| f32x4::transpose(from_fn(|at| tile[4 * square + at][band])));
+        for row in 0..4 {
+            let line: [f32x4; 4] = from_fn(|square| squares[square][row]);
+            out[(4 * band + row) * columns..].as_chunks_mut::<TILE>().0[0] = bytemuck::cast(line);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_stretch_of_any_view_is_copied_as_its_indices_say() {
+        let mut rng = fastrand::Rng::with_seed(0);
+        for _ in 0..300 {
+            let shape: Vec<usize> = (0..rng.usize(1..=3)).map(|_| [1, 3, 16, 21, 37][rng.usize(..5)]).collect();
+            let (mut order, len) = (Vec::from_iter(0..shape.len()), shape.iter().product::<usize>());
+            rng.shuffle(&mut order);
+            let mut view = View::of(&shape).permuted(&order);
+            if rng.bool() {
+                let axis = rng.usize(..shape.len());
+                view.narrow(axis, view.axes[axis].0 as isize - 1, view.axes[axis].0, -1);
+            }
+            let width = [1, 4, 4, 8][rng.usize(..4)];
+            let source: Vec<u8> = (0..len * width).map(|_| rng.u8(..)).collect();
+            let first = rng.usize(..len);
+            let stretch = first..rng.usize(first..=len);
+            let mut out = vec![0; stretch.len() * width];
+            view.copy_into(&source, width, first, &mut out);
+            let expected = stretch.flat_map(|at| &source[view.source_index(at) * width..][..width]);
+            assert!(out.iter().eq(expected), "{view:?} from {first}");
         }
     }
 }

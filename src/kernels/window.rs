@@ -83,7 +83,7 @@ impl Window {
 
     /// Each tap that lies on the input when the window is at `output`, with its input position.
     #[inline(always)]
-    pub fn taps_at(&self, output: usize) -> impl Iterator<Item = (usize, usize)> + use<'_> {
+    pub fn taps_at(&self, output: usize) -> impl Iterator<Item = (usize, usize)> + Clone + use<'_> {
         let first = self.before.saturating_sub(output * self.stride).div_ceil(self.dilation);
         (first..self.taps).map_while(move |tap| Some((tap, self.source(output, tap)?)))
     }

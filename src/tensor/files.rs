@@ -27,6 +27,18 @@ pub fn map_open(mut file: &File) -> io::Result<Bytes> {
     Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(file)? }))
 }
 
+/// Sets aside room for an empty file that will have `size` bytes. That halves the cost of writing them, and shows a
+/// full disk at once.
+pub fn reserve(file: &File, size: u64) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    if let Err(full @ rustix::io::Errno::NOSPC) =
+        rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, size)
+    {
+        return Err(full.into());
+    }
+    file.set_len(size)
+}
+
 /// Where a path leads, whether or not a file is there yet.
 pub fn resolved(path: &Path) -> PathBuf {
     let by_folder = |_| {

@@ -1,13 +1,11 @@
 //! Operators that work element by element.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
-
 use anyhow::{Result, ensure};
 
 use super::{check_integers, check_same_dtype, float_type, semantics};
 use crate::ir::{Facts, Type, broadcast_shapes};
 use crate::kernels::{self, Binary, Comparison, Unary, binary, clamp, compare, unary};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::DType;
 
 fn number_type(x: &Facts) -> Result<Type> {
     ensure!(x.dtype.is_float() || x.dtype.is_integer() || x.dtype.is_complex(), "expected numbers, found {}", x.ty);
@@ -69,19 +67,9 @@ binary_operators! {
     => Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual
 }
 
-fn gelu(x: &Tensor, approximate: bool) -> Result<Tensor> {
-    let step = if approximate {
-        let scale = FRAC_2_PI.sqrt() as f32;
-        unary(Unary::Tanh, &kernels::map_f32(x, move |x| scale * (x + 0.044715 * x * x * x))?)?
-    } else {
-        unary(Unary::Erf, &kernels::map_f32(x, |x| x * FRAC_1_SQRT_2 as f32)?)?
-    };
-    kernels::zip(x, &step, |x: f32, step| 0.5 * x * (1.0 + step))
-}
-
 semantics! {
     LeakyRelu(op, [x]) { infer: float_type(x)?, run: unary(Unary::LeakyRelu(op.alpha), x)? }
-    Gelu(op, [x]) { infer: float_type(x)?, run: kernels::through_f32(x, |x| gelu(x, op.approximate))? }
+    Gelu(op, [x]) { infer: float_type(x)?, run: kernels::gelu(x, op.approximate)? }
     HardSwish(_, [x]) {
         infer: float_type(x)?,
         run: kernels::through_f32(x, |x| kernels::map_f32(x, |x| x * clamp(x + 3.0, 0.0, 6.0) / 6.0))?,
