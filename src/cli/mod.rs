@@ -99,7 +99,10 @@ fn dispatch() -> Result<Status> {
             None => tflite_convert::translate(flags)?,
         };
     }
-    match Cli::parse_from(arguments).command {
+    let command = Cli::parse_from(arguments).command;
+    // With this thread in the pool, a small job does not wait for another to wake.
+    rayon::ThreadPoolBuilder::new().use_current_thread().build_global()?;
+    match command {
         Command::Convert(args) => convert::run(args),
         Command::Verify(args) => verify::run(args),
         Command::Run(args) => run::run(args),

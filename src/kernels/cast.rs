@@ -1,27 +1,32 @@
 //! Conversions between dtypes.
 
 use anyhow::{Result, bail};
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
 use num_traits::AsPrimitive;
 
-use crate::tensor::{DType, Tensor, with_real_type};
+use super::fill_rows;
+use crate::tensor::{DType, Element, Tensor, with_real_type};
 
 /// As in C: integers wrap, floats are truncated toward zero, and a complex number gives its real part.
 pub fn cast(x: &Tensor, to: DType) -> Result<Tensor> {
     match x.dtype() {
         from if from == to => Ok(x.clone()),
-        DType::F16 if to == DType::F32 => {
-            Ok(Tensor::new(x.shape(), x.values::<f16>()?.iter().map(|v| v.to_f32()).collect()))
-        }
-        DType::BF16 if to == DType::F32 => {
-            Ok(Tensor::new(x.shape(), x.values::<bf16>()?.iter().map(|v| v.to_f32()).collect()))
-        }
+        DType::F16 if to == DType::F32 => convert::<f16, f32>(x, &|from, to| from.convert_to_f32_slice(to)),
+        DType::BF16 if to == DType::F32 => convert::<bf16, f32>(x, &|from, to| from.convert_to_f32_slice(to)),
+        DType::F32 if to == DType::F16 => convert::<f32, f16>(x, &|from, to| to.convert_from_f32_slice(from)),
         from if from.is_complex() || to.is_complex() => from_complexes(to, x.shape(), to_complexes(x)?),
         from if from.is_float() => from_floats(to, x.shape(), x.to_floats()?),
         DType::U64 if to.is_float() => from_floats(to, x.shape(), x.to_floats()?),
         _ => from_ints(to, x.shape(), x.to_ints()?),
     }
+}
+
+fn convert<T: Element, U: Element>(x: &Tensor, slices: &(dyn Fn(&[T], &mut [U]) + Sync)) -> Result<Tensor> {
+    let (values, mut out) = (x.values::<T>()?, vec![U::default(); x.len()]);
+    fill_rows(&mut out, 1, &|first, piece| slices(&values[first..][..piece.len()], piece));
+    Ok(Tensor::new(x.shape(), out))
 }
 
 /// A tensor of `dtype` holding `values`, cast.

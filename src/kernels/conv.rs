@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::gemm::{Gemm, Matrix};
-use super::{Epilogue, Slide, Window, cast, matmul, through_f32, transpose};
+use super::{Epilogue, Slide, Window, cast, fill_rows, matmul, through_f32, transpose};
 use crate::tensor::{DType, Tensor, element_count};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,16 +139,22 @@ pub fn transposed_conv2d(
         let filter = cast(filter, DType::F32)?.reshaped(&[patch_len, depth])?;
         let patches = matmul(x, &filter, [false, true], &Epilogue::default())?;
         let mut out = vec![0f32; element_count(&shape)?];
-        for (pixel, patch) in patches.values::<f32>()?.chunks_exact(patch_len.max(1)).enumerate() {
-            for (row_tap, row) in rows.taps_at(pixel / width % height) {
-                for (tap, column) in columns.taps_at(pixel % width) {
-                    let target = ((pixel / width / height * size[0] + row) * size[1] + column) * filters;
-                    let values = &patch[(row_tap * filter_width + tap) * filters..][..filters];
-                    out[target..].iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
+        // For each row of the output, the rows of `x` that reach it, each with its tap.
+        let (patches, mut sources) = (patches.values::<f32>()?, vec![Vec::new(); size[0]]);
+        (0..height).for_each(|y| rows.taps_at(y).for_each(|(tap, row)| sources[row].push((y, tap))));
+        fill_rows(&mut out, size[1] * filters, &|first, lines| {
+            for (at, line) in (first..).zip(lines.chunks_exact_mut(size[1] * filters)) {
+                for (&(y, row_tap), x) in sources[at % size[0]].iter().flat_map(|row| (0..width).map(move |x| (row, x)))
+                {
+                    let patch = &patches[((at / size[0] * height + y) * width + x) * patch_len..];
+                    for (tap, column) in columns.taps_at(x) {
+                        let values = &patch[(row_tap * filter_width + tap) * filters..][..filters];
+                        line[column * filters..].iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
+                    }
                 }
+                epilogue.apply(line);
             }
-        }
-        epilogue.apply(&mut out);
+        });
         Ok(Tensor::new(shape, out))
     })
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::{Result, bail, ensure};
 use num_traits::AsPrimitive;
 
-use super::{clamp, fill_rows, map_f32, vectorized};
+use super::{clamp, fill_rows, greatest, map_f32, vectorized};
 use crate::tensor::{DType, Element, Tensor};
 
 /// `real = (integer - zero_point) * scale`, with one pair for all elements or one for each position along `axis`.
@@ -126,15 +126,22 @@ pub fn round_to_steps(x: &Tensor, step: f32, least: f32, most: f32) -> Result<Te
 
 /// Rounds each run of `run` floats to 256 levels that span it and zero, as operators with int8 weights do.
 pub fn round_runs(x: &Tensor, run: usize) -> Result<Tensor> {
-    let mut values = x.values::<f32>()?.into_owned();
-    for run in values.chunks_mut(run.max(1)) {
-        let (low, high) = run.iter().fold((0f32, 0f32), |(low, high), &x| (low.min(x), high.max(x)));
-        let step = (high - low) / 255.0;
-        if step.is_normal() {
-            let least = nearest(low / step);
-            run.iter_mut().for_each(|x| *x = clamp(nearest(*x / step), least, least + 255.0) * step);
-        }
-    }
+    let (mut values, run) = (x.values::<f32>()?.into_owned(), run.max(1));
+    fill_rows(&mut values, run, &|_, runs| {
+        vectorized(
+            #[inline(always)]
+            || {
+                for run in runs.chunks_mut(run) {
+                    let (low, high) = (-greatest(run, |x| -x).max(0.0), greatest(run, |x| x).max(0.0));
+                    let step = (high - low) / 255.0;
+                    let least = nearest(low / step);
+                    for x in if step.is_normal() { run } else { &mut [] } {
+                        *x = clamp(nearest(*x / step), least, least + 255.0) * step;
+                    }
+                }
+            },
+        )
+    });
     Ok(Tensor::new(x.shape(), values))
 }
 

@@ -176,14 +176,28 @@ fn sum_f32(values: &[f32]) -> f64 {
     parts.into_iter().chain(rest.iter().map(|&value| value.into())).sum()
 }
 
+/// The greatest `key` of `values` that is not NaN, sought in interleaved parts so that it vectorizes.
+#[inline(always)]
+pub(super) fn greatest(values: &[f32], key: impl Fn(f32) -> f32) -> f32 {
+    let ((groups, rest), mut parts) = (values.as_chunks::<16>(), [f32::NEG_INFINITY; 16]);
+    for group in groups {
+        for (most, &value) in parts.iter_mut().zip(group) {
+            *most = if key(value) > *most { key(value) } else { *most };
+        }
+    }
+    parts.into_iter().chain(rest.iter().map(|&value| key(value))).fold(f32::NEG_INFINITY, f32::max)
+}
+
 /// The softmax of `beta * x` along the last axis, or its logarithm.
 pub fn softmax(x: &Tensor, beta: f32, logarithm: bool) -> Result<Tensor> {
     map_lines(x, &|line, out| {
         vectorized(
             #[inline(always)]
             || {
-                let most = line.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-                out.iter_mut().zip(line).for_each(|(slot, value)| *slot = fast_math::exp((value - most) * beta));
+                let most = greatest(line, |value| value);
+                for (slot, value) in out.iter_mut().zip(line) {
+                    *slot = fast_math::exp((value - most) * beta);
+                }
                 let total = sum_f32(out);
                 if logarithm {
                     let log_total = libm::log(total) as f32;

@@ -1,5 +1,7 @@
 //! Routines that sort elements or look for them.
 
+use std::cmp::Reverse;
+
 use anyhow::{Result, ensure};
 use indexmap::IndexSet;
 
@@ -25,11 +27,12 @@ pub fn top_k(x: &Tensor, k: i64) -> Result<[Tensor; 2]> {
     let (last, mut shape) = (axis_index(-1, x.rank())?, x.shape().to_vec());
     let size = shape[last];
     ensure!((0..=size as i64).contains(&k), "cannot pick {k} elements along the last axis of {x}");
-    let (k, mut positions) = (k as usize, Vec::new());
+    let (k, mut positions) = (k as usize, Vec::<i32>::new());
     for line in sort_keys(x)?.chunks_exact(size.max(1)) {
-        let mut order: Vec<i32> = (0..size as i32).collect();
-        order.sort_by_key(|&at| std::cmp::Reverse(line[at as usize]));
-        positions.extend_from_slice(&order[..k]);
+        let mut order: Vec<(Reverse<i64>, i32)> = line.iter().copied().map(Reverse).zip(0..).collect();
+        let best = if k < size { order.select_nth_unstable(k).0 } else { &mut order };
+        best.sort_unstable();
+        positions.extend(best.iter().map(|(_, at)| at));
     }
     shape[last] = k;
     Ok([pick_runs(x, &shape, 1, &|at| at / k * size + positions[at] as usize)?, Tensor::new(shape, positions)])

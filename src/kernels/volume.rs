@@ -1,8 +1,11 @@
-//! Three-dimensional convolutions on NDHWC volumes, as one matrix product for each tap of the filter.
+//! Three-dimensional convolutions on NDHWC volumes.
 
 use anyhow::{Result, ensure};
 
-use super::{Combine, Epilogue, Slide, Window, cast, gather, matmul, pad, segments, through_f32};
+use super::{
+    Combine, Epilogue, FilterLayout, Slide, Window, cast, concat, conv2d, gather, matmul, pad, segments, through_f32,
+    transpose, unstack,
+};
 use crate::tensor::{DType, Tensor, element_count};
 
 /// For each output position, the input position under `tap`, or -1 in the padding.
@@ -23,38 +26,23 @@ fn fitted(slides: [Slide; 3], sizes: &[usize], taps: &[usize]) -> Result<[Window
     Ok([window(0)?, window(1)?, window(2)?])
 }
 
-/// Adds up what `term` makes of each tap and its matrix of weights.
-fn sum_over_taps(
-    filter: &Tensor,
-    shape: [usize; 5],
-    epilogue: &Epilogue,
-    term: &dyn Fn(usize, &Tensor) -> Result<Tensor>,
-) -> Result<Tensor> {
-    let [depth, height, width, rows, columns] = filter.dims()?;
-    epilogue.check(shape[4])?;
-    let matrices = cast(filter, DType::F32)?.reshaped(&[depth * height * width, rows, columns])?;
-    let mut out = vec![0f32; element_count(&shape)?];
-    for (tap, weights) in super::unstack(&matrices, 0)?.iter().enumerate() {
-        out.iter_mut().zip(term(tap, weights)?.values::<f32>()?.iter()).for_each(|(sum, value)| *sum += value);
-    }
-    epilogue.apply(&mut out);
-    Ok(Tensor::new(shape, out))
-}
-
 /// `filter` is `[depth, height, width, input channels, output channels]`.
 pub fn conv3d(x: &Tensor, filter: &Tensor, slides: [Slide; 3], epilogue: &Epilogue) -> Result<Tensor> {
     let ([batch, sizes @ .., channels], [taps @ .., inputs, outputs]) = (x.dims::<5>()?, filter.dims::<5>()?);
     ensure!(x.dtype() == filter.dtype() && channels == inputs, "the filter {filter} does not fit the volume {x}");
     let windows = fitted(slides, &sizes, &taps)?;
     let shape = [batch, windows[0].output, windows[1].output, windows[2].output, outputs];
-    through_f32(x, |x| {
-        // The padding reads a row of zeros in front of the others.
-        let rows = pad(&x.reshaped(&[x.shape()[..4].iter().product(), channels])?, &[[1, 0], [0, 0]], None)?;
-        sum_over_taps(filter, shape, epilogue, &|tap, weights| {
-            let seen = Tensor::vector(sources(batch, &windows, tap).into_iter().map(|at| at + 1).collect());
-            matmul(&gather(&rows, &seen, 0, 0)?, weights, [false, false], &Epilogue::default())
-        })
-    })
+    // The frames that a window sees become the channels of one image.
+    let (depth, none) = (windows[0], [0, 0]);
+    let padded = pad(x, &[none, [depth.before, depth.after], none, none, none], None)?;
+    let frames = |tap: usize| {
+        let picks = (0..depth.output).map(|at| (at * depth.stride + tap * depth.dilation) as i64);
+        gather(&padded, &Tensor::vector(picks.collect()), 1, 0)
+    };
+    let images = concat(&(0..depth.taps).map(frames).collect::<Result<Vec<_>>>()?, -1)?;
+    let images = images.reshaped(&[batch * depth.output, sizes[1], sizes[2], depth.taps * channels])?;
+    let filter = transpose(filter, &[1, 2, 0, 3, 4])?.reshaped(&[taps[1], taps[2], depth.taps * channels, outputs])?;
+    conv2d(&images, &filter, FilterLayout::Hwio, [slides[1], slides[2]], epilogue)?.reshaped(&shape)
 }
 
 /// The gradient of [`conv3d`] with respect to its volume, which has the depth, height and width `size`.
@@ -65,16 +53,21 @@ pub fn transposed_conv3d(
     slides: [Slide; 3],
     epilogue: &Epilogue,
 ) -> Result<Tensor> {
-    let ([batch, sizes @ .., channels], [taps @ .., outputs, _]) = (x.dims::<5>()?, filter.dims::<5>()?);
+    let ([batch, sizes @ .., channels], [taps @ .., outputs, inputs]) = (x.dims::<5>()?, filter.dims::<5>()?);
     let windows = fitted(slides, &size, &taps)?;
     ensure!(windows.map(|window| window.output) == sizes, "an output of {size:?} does not fit the volume {x}");
+    epilogue.check(outputs)?;
     let shape = [batch, size[0], size[1], size[2], outputs];
     through_f32(x, |x| {
         let rows = x.reshaped(&[x.shape()[..4].iter().product(), channels])?;
-        sum_over_taps(filter, shape, epilogue, &|tap, weights| {
+        let matrices = cast(filter, DType::F32)?.reshaped(&[taps.iter().product(), outputs, inputs])?;
+        let (count, mut out) = (element_count(&shape[..4])? as i64, vec![0f32; element_count(&shape)?]);
+        for (tap, weights) in unstack(&matrices, 0)?.iter().enumerate() {
             let spread = matmul(&rows, weights, [false, true], &Epilogue::default())?;
-            let count = element_count(&shape[..4])? as i64;
-            segments(&spread, &Tensor::vector(sources(batch, &windows, tap)), count, Combine::Add)
-        })
+            let term = segments(&spread, &Tensor::vector(sources(batch, &windows, tap)), count, Combine::Add)?;
+            out.iter_mut().zip(term.values::<f32>()?.iter()).for_each(|(sum, value)| *sum += value);
+        }
+        epilogue.apply(&mut out);
+        Ok(Tensor::new(shape, out))
     })
 }

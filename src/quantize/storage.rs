@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use super::weights::{Rounded, Weights};
 use super::{Mode, Options, Outcome, Reason};
 use crate::ir::{Constant, Facts, Graph, Name, Node, Op, Type, Value, Weighted, tfl};
-use crate::kernels::Quantization;
-use crate::tensor::{DType, Tensor};
+use crate::kernels::{Quantization, vectorized};
+use crate::tensor::{DType, Tensor, aligned};
 
 /// Smaller constants take less room as they are than with the operator or the scales that they would need.
 const FEWEST_HALVED: usize = 256;
@@ -52,8 +52,11 @@ fn halved(constant: &Constant) -> Option<Facts> {
     let (mut halves, piece_len) = (vec![f16::ZERO; constant.len()], constant.piece_of_rows(1));
     let peak = halves.par_chunks_mut(piece_len).enumerate().map_init(Vec::new, |scratch, (at, halves)| {
         let bytes = constant.piece(at * piece_len..at * piece_len + halves.len(), scratch);
-        halves.convert_from_f32_slice(&bytemuck::pod_collect_to_vec(bytes));
-        halves.iter().fold(0, |peak, half| peak.max(half.to_bits() << 1)) >> 1
+        halves.convert_from_f32_slice(&aligned(bytes));
+        vectorized(
+            #[inline(always)]
+            || halves.iter().fold(0, |peak, half| peak.max(half.to_bits() << 1)) >> 1,
+        )
     });
     let suits = (LEAST_PEAK.to_bits()..=f16::MAX.to_bits()).contains(&peak.max()?);
     suits.then(|| Constant::from(Tensor::new(constant.shape(), halves)).into())

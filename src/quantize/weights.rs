@@ -1,5 +1,7 @@
 //! Rounds weights to int8, once for all who read them. Nothing here depends on the processor.
 
+use std::array::from_fn;
+
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -63,7 +65,7 @@ pub fn round(weights: &Constant, axis: Option<usize>, least: &[f32], drift_cost:
     let rows = if order.is_sorted() { weights.clone() } else { weights.transposed(&order) };
     let row_len = rows.len().checked_div(if axis.is_some() { rows.shape()[0] } else { 1 }).filter(|&len| len > 0)?;
     let steps = rows.steps().and_then(|steps| steps.tensor().values::<f32>().ok());
-    let tries = if row_len <= SEARCHED_ROW || rows.len() <= SEARCHED_TENSOR { SCALES_TRIED } else { 1 };
+    let searches = row_len <= SEARCHED_ROW || rows.len() <= SEARCHED_TENSOR;
     let (mut integers, mut scales) = (vec![0i8; rows.len()], vec![0f32; rows.len() / row_len]);
     let piece_len = rows.piece_of_rows(row_len);
     let pieces = integers.par_chunks_mut(piece_len).zip(scales.par_chunks_mut(piece_len / row_len)).enumerate();
@@ -76,7 +78,7 @@ pub fn round(weights: &Constant, axis: Option<usize>, least: &[f32], drift_cost:
             let least = least.get(row).copied().unwrap_or(0.0);
             *scale = vectorized(
                 #[inline(always)]
-                || round_row(values, integers, trained.map(|steps| steps[0].abs()), least, tries, drift_cost),
+                || round_row(values, integers, trained.map(|steps| steps[0].abs()), least, searches, drift_cost),
             );
         }
     });
@@ -97,7 +99,7 @@ fn round_row(
     integers: &mut [i8],
     trained: Option<f32>,
     least: f32,
-    tries: usize,
+    searches: bool,
     drift_cost: f32,
 ) -> f32 {
     // Magnitudes order as their bits do, with NaN the greatest.
@@ -106,12 +108,12 @@ fn round_row(
         _ if !peak.is_finite() => return f32::INFINITY,
         Some(step) if peak < (MOST + 0.5) * step => step,
         _ if peak < 1e-30 => return least,
-        _ if tries == 1 => peak / MOST,
+        _ if !searches => peak / MOST,
         _ => {
+            let scales: [f32; SCALES_TRIED] = from_fn(|at| peak / (MOST + 0.5 - at as f32 / 4.0));
             let mut best = (f32::INFINITY, peak / MOST);
-            for at in 0..tries {
-                let scale = peak / (MOST + 0.5 - at as f32 / 4.0);
-                let error = squared_error(values, scale, drift_cost) * (scale / peak) * (scale / peak);
+            for (scale, error) in scales.into_iter().zip(squared_errors(values, scales, drift_cost)) {
+                let error = error * (scale / peak) * (scale / peak);
                 best = if error < best.0 { (error, scale) } else { best };
             }
             best.1
@@ -125,21 +127,28 @@ fn round_row(
     scale
 }
 
-/// In steps, as eight running sums that the compiler keeps in a vector.
+/// In steps, for all the scales side by side. Each sum is gathered in eight interleaved parts.
 #[inline(always)]
-fn squared_error(values: &[[u8; 4]], scale: f32, drift_cost: f32) -> f32 {
-    let (mut sums, mut squares, inverse, (eights, rest)) = ([0f32; 8], [0f32; 8], 1.0 / scale, values.as_chunks::<8>());
-    let mut add = |values: &[[u8; 4]]| {
-        for ((sum, square), &value) in sums.iter_mut().zip(&mut squares).zip(values) {
-            let steps = f32::from_le_bytes(value) * inverse;
-            let miss = steps - whole(steps, -MOST, MOST) as f32;
-            (*sum, *square) = (*sum + miss, *square + miss * miss);
+fn squared_errors(values: &[[u8; 4]], scales: [f32; SCALES_TRIED], drift_cost: f32) -> [f32; SCALES_TRIED] {
+    const PARTS: usize = 8;
+    let [mut inverses, mut drifts, mut errors] = [[0f32; SCALES_TRIED]; 3];
+    for at in 0..SCALES_TRIED {
+        inverses[at] = 1.0 / scales[at];
+    }
+    for part in 0..PARTS {
+        let [mut sums, mut squares] = [[0f32; SCALES_TRIED]; 2];
+        for &value in values.iter().skip(part).step_by(PARTS) {
+            for at in 0..SCALES_TRIED {
+                let steps = f32::from_le_bytes(value) * inverses[at];
+                let miss = steps - whole(steps, -MOST, MOST) as f32;
+                (sums[at], squares[at]) = (sums[at] + miss, squares[at] + miss * miss);
+            }
         }
-    };
-    eights.iter().for_each(|eight| add(eight));
-    add(rest);
-    let drift: f32 = sums.iter().sum();
-    squares.iter().sum::<f32>() + drift_cost * drift * drift
+        for at in 0..SCALES_TRIED {
+            (drifts[at], errors[at]) = (drifts[at] + sums[at], errors[at] + squares[at]);
+        }
+    }
+    from_fn(|at| errors[at] + drift_cost * drifts[at] * drifts[at])
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ use bytes::Bytes;
 pub(crate) use dtype::with_real_type;
 pub use dtype::{DType, Element};
 use num_traits::AsPrimitive;
+use smallvec::SmallVec;
 pub use strings::StringId;
 
 use crate::diagnostic::join;
@@ -25,7 +26,7 @@ pub const MAX_RANK: usize = 32;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Tensor {
     dtype: DType,
-    shape: Vec<usize>,
+    shape: SmallVec<[usize; 4]>,
     data: Bytes,
 }
 
@@ -55,6 +56,14 @@ pub fn axis_index(axis: i64, rank: usize) -> Result<usize> {
     Ok(index as usize)
 }
 
+/// The elements that `bytes` spell, copied only if they are unaligned.
+pub fn aligned<T: Element>(bytes: &[u8]) -> Cow<'_, [T]> {
+    match bytemuck::checked::try_cast_slice(bytes) {
+        Ok(aligned) => Cow::Borrowed(aligned),
+        Err(_) => bytes.chunks_exact(size_of::<T>()).map(bytemuck::checked::pod_read_unaligned::<T>).collect(),
+    }
+}
+
 struct OwnedElements<T>(Vec<T>);
 
 impl<T: Element> AsRef<[u8]> for OwnedElements<T> {
@@ -64,8 +73,8 @@ impl<T: Element> AsRef<[u8]> for OwnedElements<T> {
 }
 
 impl Tensor {
-    pub fn new<T: Element>(shape: impl Into<Vec<usize>>, values: Vec<T>) -> Self {
-        let shape = shape.into();
+    pub fn new<T: Element>(shape: impl AsRef<[usize]>, values: Vec<T>) -> Self {
+        let shape = SmallVec::from_slice(shape.as_ref());
         assert_eq!(shape.iter().product::<usize>(), values.len(), "the values must fill the shape");
         Self { dtype: T::DTYPE, shape, data: Bytes::from_owner(OwnedElements(values)) }
     }
@@ -89,7 +98,7 @@ impl Tensor {
         if dtype == DType::Bool && data.iter().any(|&byte| byte > 1) {
             data = data.iter().map(|&byte| byte.min(1)).collect();
         }
-        Ok(Self { dtype, shape: shape.to_vec(), data })
+        Ok(Self { dtype, shape: SmallVec::from_slice(shape), data })
     }
 
     pub fn dtype(&self) -> DType {
@@ -124,16 +133,13 @@ impl Tensor {
     /// The same elements in another shape.
     pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
         ensure!(element_count(shape)? == self.len(), "cannot reshape {self} to {shape:?}");
-        Ok(Self { dtype: self.dtype, shape: shape.to_vec(), data: self.data.clone() })
+        Ok(Self { dtype: self.dtype, shape: SmallVec::from_slice(shape), data: self.data.clone() })
     }
 
     /// The elements, copied only if they are unaligned.
     pub fn values<T: Element>(&self) -> Result<Cow<'_, [T]>> {
         ensure!(self.dtype == T::DTYPE, "expected {}, found {self}", T::DTYPE);
-        Ok(match bytemuck::checked::try_cast_slice(&self.data) {
-            Ok(aligned) => Cow::Borrowed(aligned),
-            Err(_) => self.data.chunks_exact(size_of::<T>()).map(bytemuck::checked::pod_read_unaligned::<T>).collect(),
-        })
+        Ok(aligned(&self.data))
     }
 
     /// The elements of an integer or bool tensor.

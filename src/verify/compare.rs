@@ -1,10 +1,12 @@
 //! Measures how far one tensor is from another.
 
 use anyhow::Result;
-use num_complex::Complex64;
+use rayon::prelude::*;
 
-use crate::kernels::{View, to_complexes};
+use crate::kernels::{View, to_complexes, vectorized};
 use crate::tensor::{DType, Tensor};
+
+const PIECE: usize = 1 << 13;
 
 /// The largest difference between two tensors.
 #[derive(Clone, Debug, Default)]
@@ -19,26 +21,50 @@ pub fn same_type(a: &Tensor, b: &Tensor) -> bool {
     a.dtype() == b.dtype() && a.shape() == b.shape()
 }
 
+/// The numbers in a float or complex tensor, in pieces that stay in cache. A complex element gives two.
+pub fn numbers(tensor: &Tensor) -> impl IndexedParallelIterator<Item = Vec<f64>> {
+    let (dtype, bytes) = (tensor.dtype(), tensor.bytes());
+    let widened = move |piece: &[u8]| {
+        let piece = Tensor::from_bytes(dtype, &[piece.len() / dtype.width()], bytes.slice_ref(piece))?;
+        if !dtype.is_complex() {
+            return piece.to_floats();
+        }
+        Ok(to_complexes(&piece)?.iter().flat_map(|z| if z.is_nan() { [f64::NAN; 2] } else { [z.re, z.im] }).collect())
+    };
+    bytes.par_chunks(PIECE * dtype.width()).map(move |piece| widened(piece).expect("the tensor holds numbers"))
+}
+
 /// An expected NaN constrains nothing: runtimes differ in how they pass one on.
-fn distance(want: Complex64, got: Complex64, dtype: DType) -> f64 {
+#[inline(always)]
+pub fn distance(want: f64, got: f64, dtype: DType) -> f64 {
     // LiteRT's own kernels turn some infinities into the greatest float.
-    let overflows_alike =
-        dtype == DType::F32 && want.re.is_infinite() && got.re == want.re.signum() * f64::from(f32::MAX);
-    match want - got {
-        _ if want.is_nan() || want == got || overflows_alike => 0.0,
-        gap if gap.is_nan() => f64::INFINITY,
-        gap => gap.re.abs().max(gap.im.abs()),
-    }
+    let overflows_alike = (dtype == DType::F32) & want.is_infinite() & (got == f64::from(f32::MAX).copysign(want));
+    let gap = (want - got).abs();
+    if want.is_nan() | (want == got) | overflows_alike { 0.0 } else { gap.min(f64::INFINITY) }
+}
+
+/// The greatest finite magnitude up to `limit`.
+pub fn largest_magnitude(tensor: &Tensor, limit: f64) -> f64 {
+    // Magnitudes order as their bits do, and integers vectorize.
+    let bits = |value: &f64| if value.abs() <= limit { value.abs().to_bits() } else { 0 };
+    let of_piece = |piece: Vec<f64>| {
+        vectorized(
+            #[inline(always)]
+            || piece.iter().fold(0, |most, value| most.max(bits(value))),
+        )
+    };
+    f64::from_bits(numbers(tensor).map(of_piece).max().unwrap_or(0))
 }
 
 /// The largest expected magnitude, but for masks: huge values such as -1e9 that both sides give exactly.
-fn scale_of(want: &[Complex64], got: &[Complex64]) -> f64 {
+fn scale_of(want: &Tensor, got: &Tensor) -> f64 {
     const MASK_RATIO: f64 = 1e4;
-    let size = |value: &Complex64| if value.is_finite() { value.re.abs().max(value.im.abs()) } else { 0.0 };
-    let largest = want.iter().map(size).fold(f32::MIN_POSITIVE.into(), f64::max);
-    let is_huge = |value: &Complex64| size(value) > (largest / MASK_RATIO).max(1.0);
-    let is_masked = largest >= MASK_RATIO && want.iter().zip(got).all(|(want, got)| !is_huge(want) || want == got);
-    if is_masked { want.iter().filter(|value| !is_huge(value)).map(size).fold(1.0, f64::max) } else { largest }
+    let largest = largest_magnitude(want, f64::MAX).max(f32::MIN_POSITIVE.into());
+    let is_huge = |value: f64| value.is_finite() && value.abs() > largest / MASK_RATIO;
+    let agree =
+        |(want, got): (Vec<f64>, Vec<f64>)| want.iter().zip(got).all(|(&want, got)| !is_huge(want) || want == got);
+    let is_masked = largest >= MASK_RATIO && numbers(want).zip(numbers(got)).all(agree);
+    if is_masked { largest_magnitude(want, largest / MASK_RATIO).max(1.0) } else { largest }
 }
 
 /// The error of each element of two tensors of one type.
@@ -48,9 +74,23 @@ pub fn errors(want: &Tensor, got: &Tensor) -> Result<Vec<f64>> {
         let pairs = want.bytes().chunks_exact(dtype.width()).zip(got.bytes().chunks_exact(dtype.width()));
         return Ok(pairs.map(|(want, got)| if want == got { 0.0 } else { f64::INFINITY }).collect());
     }
-    let (want, got) = (to_complexes(want)?, to_complexes(got)?);
-    let scale = scale_of(&want, &got);
-    Ok(want.iter().zip(&got).map(|(&want, &got)| distance(want, got, dtype) / scale).collect())
+    Ok(float_errors(want, got).collect::<Vec<_>>().concat())
+}
+
+/// The same for floats and complex numbers, piece by piece.
+fn float_errors(want: &Tensor, got: &Tensor) -> impl IndexedParallelIterator<Item = Vec<f64>> {
+    let (dtype, scale) = (want.dtype(), scale_of(want, got));
+    numbers(want).zip(numbers(got)).map(move |(mut errors, got)| {
+        vectorized(
+            #[inline(always)]
+            || {
+                for (want, &got) in errors.iter_mut().zip(&got) {
+                    *want = distance(*want, got, dtype) / scale;
+                }
+            },
+        );
+        if dtype.is_complex() { errors.as_chunks().0.iter().map(|&[re, im]| re.max(im)).collect() } else { errors }
+    })
 }
 
 impl Difference {
@@ -63,7 +103,12 @@ impl Difference {
     pub fn between(want: &Tensor, got: &Tensor) -> Result<Self> {
         Ok(match same_type(want, got) {
             true if want.bytes() == got.bytes() => Self::default(),
-            true => Self::largest(errors(want, got)?),
+            true if want.dtype().epsilon().is_none() => Self::largest(errors(want, got)?),
+            true => {
+                let pieces: Vec<Self> = float_errors(want, got).map(Self::largest).collect();
+                let Self { error, at } = Self::largest(pieces.iter().map(|piece| piece.error));
+                Self { error, at: at.and_then(|piece| Some(piece * PIECE + pieces[piece].at?)) }
+            }
             false => Self { error: f64::INFINITY, at: None },
         })
     }
@@ -81,62 +126,28 @@ impl Difference {
     }
 }
 
-/// The root mean square of the differences over several calls, as a share of that of the expected values.
-/// For integers, bools and strings it is the share of the elements that differ.
-#[derive(Clone, Default)]
-pub struct Deviation {
-    missed: f64,
-    expected: f64,
-    is_discrete: bool,
-}
-
-impl Deviation {
-    pub fn add(&mut self, want: &Tensor, got: &Tensor) -> Result<()> {
-        self.is_discrete = want.dtype().epsilon().is_none();
-        if !same_type(want, got) {
-            self.missed = f64::INFINITY;
-        } else if self.is_discrete {
-            self.missed += errors(want, got)?.iter().filter(|&&error| error > 0.0).count() as f64;
-            self.expected += want.len() as f64;
-        } else {
-            for (wanted, got) in to_complexes(want)?.into_iter().zip(to_complexes(got)?) {
-                self.missed += distance(wanted, got, want.dtype()).powi(2);
-                self.expected += if wanted.is_finite() { wanted.norm_sqr() } else { 0.0 };
-            }
-        }
-        Ok(())
-    }
-
-    pub fn error(&self) -> f64 {
-        let share = self.missed / self.expected.max(f32::MIN_POSITIVE.into());
-        if self.is_discrete { share } else { share.sqrt() }
-    }
-
-    /// How many elements were compared, if they are equal or not, and never near.
-    pub fn discrete_count(&self) -> Option<f64> {
-        self.is_discrete.then_some(self.expected)
-    }
-
-    pub fn describe(&self) -> String {
-        match self.error() {
-            _ if self.missed == 0.0 && self.expected == 0.0 => "no error was measured".into(),
-            f64::INFINITY => "its type, or which elements are finite, differs from the float model's".into(),
-            error if self.is_discrete => format!("{} of the elements differ from the float model's", percent(error)),
-            error => format!("{} root mean square error against the float model", percent(error)),
-        }
-    }
-}
-
-pub fn percent(share: f64) -> String {
-    format!("{:.*}%", if share < 0.01 { 3 } else { 1 }, 100.0 * share)
-}
-
 /// The share of a tensor's elements that are finite. An empty one has nothing wrong with it.
 pub fn finite_share(tensor: &Tensor) -> f64 {
-    match tensor.dtype().epsilon().and_then(|_| to_complexes(tensor).ok()) {
-        Some(values) if !values.is_empty() => {
-            values.iter().filter(|value| value.is_finite()).count() as f64 / values.len() as f64
+    if tensor.dtype().epsilon().is_none() || tensor.is_empty() {
+        return 1.0;
+    }
+    let counts = numbers(tensor).map(|piece| (piece.iter().filter(|value| value.is_finite()).count(), piece.len()));
+    let (finite, all) = counts.reduce(|| (0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
+    finite as f64 / all as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_worst_element_is_found_in_any_piece() {
+        let want = vec![2f32; 3 * PIECE];
+        for (at, value, error) in [(0, 3.0, 0.5), (PIECE, f32::NAN, f64::INFINITY), (3 * PIECE - 1, -2.0, 2.0)] {
+            let mut got = want.clone();
+            (got[7], got[at]) = (2.1, value);
+            let found = Difference::between(&Tensor::vector(want.clone()), &Tensor::vector(got)).unwrap();
+            assert_eq!((found.at, found.error), (Some(at), error));
         }
-        _ => 1.0,
     }
 }

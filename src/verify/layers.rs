@@ -3,7 +3,8 @@
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::compare::{Deviation, Difference, same_type};
+use super::compare::{Difference, same_type};
+use super::deviation::Deviation;
 use super::evaluate::Evaluator;
 use super::lossy::is_lossy;
 use super::pairing::Pair;

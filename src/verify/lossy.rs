@@ -3,7 +3,8 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::compare::{Deviation, finite_share, percent};
+use super::compare::finite_share;
+use super::deviation::{Deviation, percent};
 use super::inputs::{InputMaker, STYLE_COUNT};
 use super::pairing::Pair;
 use super::trial::{Sides, brief};

@@ -2,6 +2,7 @@
 
 mod compare;
 mod custom;
+mod deviation;
 mod evaluate;
 mod hints;
 mod inputs;

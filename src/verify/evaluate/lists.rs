@@ -1,8 +1,9 @@
-//! TensorLists and TensorArrays, as vectors of tensors.
+//! TensorLists and TensorArrays.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use rpds::RedBlackTreeMapSync;
 
 use super::{Datum, Evaluator, Held};
 use crate::kernels;
@@ -13,7 +14,9 @@ const MAX_LENGTH: i64 = 1 << 22;
 
 #[derive(Clone)]
 pub struct List {
-    elements: Vec<Option<Tensor>>,
+    len: usize,
+    /// Each change makes a new list, which shares nearly all of this with the old.
+    written: RedBlackTreeMapSync<usize, Tensor>,
     dtype: DType,
     /// As far as it was stated. An open size is -1.
     shape: Option<Vec<i64>>,
@@ -23,7 +26,10 @@ pub struct List {
 impl List {
     fn resize(&mut self, length: i64) -> Result<()> {
         ensure!((0..=MAX_LENGTH).contains(&length), "a list cannot have {length} elements");
-        self.elements.resize(length as usize, None);
+        self.len = length as usize;
+        while let Some((&last, _)) = self.written.last().filter(|(last, _)| **last >= self.len) {
+            self.written.remove_mut(&last);
+        }
         Ok(())
     }
 
@@ -36,12 +42,12 @@ impl List {
 
     fn element_shape(&self) -> Result<Vec<usize>> {
         let stated = self.shape.as_ref().and_then(|sizes| shape_from(sizes).ok());
-        let written = || self.elements.iter().flatten().next().map(|element| element.shape().to_vec());
+        let written = || self.written.values().next().map(|element| element.shape().to_vec());
         stated.or_else(written).context("the shape of the list's elements is not known")
     }
 
     fn place(&self, index: i64) -> Result<usize> {
-        let length = self.elements.len();
+        let length = self.len;
         usize::try_from(index)
             .ok()
             .filter(|&at| at < length)
@@ -50,20 +56,22 @@ impl List {
 
     /// An element that was never written is zeros.
     fn get(&self, index: i64) -> Result<Tensor> {
-        self.elements[self.place(index)?].clone().map_or_else(|| Tensor::zeros(self.dtype, &self.element_shape()?), Ok)
+        self.written
+            .get(&self.place(index)?)
+            .cloned()
+            .map_or_else(|| Tensor::zeros(self.dtype, &self.element_shape()?), Ok)
     }
 
     fn set(&mut self, index: i64, element: Tensor, grows: bool) -> Result<()> {
-        if (grows || self.grows) && index >= self.elements.len() as i64 {
+        if (grows || self.grows) && index >= self.len as i64 {
             self.resize(index.saturating_add(1))?;
         }
-        let at = self.place(index)?;
-        self.elements[at] = Some(element);
+        self.written.insert_mut(self.place(index)?, element);
         Ok(())
     }
 
     fn all(&self) -> Vec<i64> {
-        (0..self.elements.len() as i64).collect()
+        (0..self.len as i64).collect()
     }
 
     fn pick(&self, indices: &[i64]) -> Result<Vec<Tensor>> {
@@ -79,7 +87,7 @@ impl List {
 
     /// The tensors that the action gives. `tensor` finds an operand.
     fn apply(&mut self, op: &ListOp, tensor: &dyn Fn(Role) -> Result<Tensor>) -> Result<Vec<Tensor>> {
-        let end = self.elements.len() as i64;
+        let end = self.len as i64;
         match op.action {
             ListAction::New => {}
             ListAction::FromTensor | ListAction::Scatter => {
@@ -135,7 +143,8 @@ impl Evaluator<'_> {
             Some(_) => bail!("the input is not a list"),
             None => {
                 let dtype = op.dtype.context("the list has no dtype")?;
-                let mut list = List { elements: Vec::new(), dtype, shape: None, grows: op.grows && op.is_array };
+                let mut list =
+                    List { len: 0, written: Default::default(), dtype, shape: None, grows: op.grows && op.is_array };
                 let length = op.optional(Role::Length, inputs).map_or(Ok(0), |_| tensor(Role::Length)?.to_int())?;
                 list.resize(if op.action == ListAction::Scatter { length.max(0) } else { length })?;
                 (None, list)
