@@ -47,7 +47,7 @@ fn read_array(reader: impl Read, stored_size: u64) -> Result<Tensor> {
     let shape: Vec<usize> = file.shape().iter().map(|&size| size as usize).collect();
     let npyz::DType::Plain(kind) = file.dtype() else { bail!("structured arrays are not tensors") };
     let width = kind.num_bytes().context("arrays of Python objects are not tensors; use dtype \"S\" for strings")?;
-    ensure!((element_count(&shape)? * width) as u64 <= stored_size, "the data is cut short");
+    ensure!(element_count(&shape)?.saturating_mul(width.max(1)) as u64 <= stored_size, "the data is cut short");
     let order = file.order();
     macro_rules! read_as {
         ($($rust:ident $letter:ident),*) => {

@@ -5,7 +5,9 @@ import shutil
 import signal
 import zipfile
 
+import flatbuffers
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from stored import MODELS, tf2lite
 
 MEMORY_CAP = 2 << 30
@@ -47,6 +49,7 @@ def function(name, *callees):
 
 
 DOUBLING = " ".join(function(f"f{at}", f"f{at + 1}", f"f{at + 1}") for at in range(60)) + function("f60")
+NESTED = " ".join(function(f"f{at}", f"f{at + 1}") for at in range(5000)) + function("f5000")
 GRAPHS = {
     "cycle": ([SMALL, node("a", "Add", "x", "y"), node("y", "Neg", "a")], "cycle"),
     "missing node": ([SMALL, node("y", "Add", "x", "ghost")], "ghost"),
@@ -65,6 +68,8 @@ GRAPHS = {
     ),
     "deep nesting": ([SMALL, "node { " + "unknown { " * 100_000], "nest"),
     "recursive function": ([SMALL, node("y", "f", "x"), f"library {{ {function('f', 'f')} }}"], "itself"),
+    "deep calls": ([SMALL, node("y", "f0", "x"), f"library {{ {NESTED} }}"], "more than 100 deep"),
+    "long unknown name": ([SMALL, node("a" * 200_000, "Neg", "x"), node("y", "Neg", "b" * 200_000)], "no node"),
     "doubling calls": ([SMALL, node("y", "f0", "x"), f"library {{ {DOUBLING} }}"], "limit"),
 }
 
@@ -108,6 +113,27 @@ def test_an_archive_that_names_a_path_outside_itself(tmp_path):
         archive.write(MODELS / "layer_rewrites/model/saved_model.pb", "saved_model.pb")
         archive.writestr("../escaped", "")
     assert "../escaped" in refusal(tmp_path / "model.zip", tmp_path)
+
+
+def test_a_file_whose_tensors_all_share_one_long_name(tmp_path):
+    builder = flatbuffers.Builder()
+
+    def table(start, **fields):
+        getattr(schema, f"{start}Start")(builder)
+        for field, value in fields.items():
+            getattr(schema, f"{start}Add{field}")(builder, value)
+        return builder.EndObject()
+
+    def repeated(item, count):
+        builder.StartVector(4, count, 4)
+        for _ in range(count):
+            builder.PrependUOffsetTRelative(item)
+        return builder.EndVector()
+
+    tensors = repeated(table("Tensor", Name=builder.CreateString("a" * 200_000)), 50_000)
+    builder.Finish(table("Model", Version=3, Subgraphs=repeated(table("SubGraph", Tensors=tensors), 1)), b"TFL3")
+    (tmp_path / "model.tflite").write_bytes(builder.Output())
+    assert "limit" in tf2lite("inspect", tmp_path / "model.tflite", status=2, preexec_fn=cap_memory).stderr
 
 
 def test_a_full_disk(tmp_path):

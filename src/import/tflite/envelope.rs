@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
+use rustc_hash::FxHashMap;
 
-use super::table::Table;
+use super::table::{File, Table};
 use super::{Reader, item};
 use crate::diagnostic::{Diagnostic, quoted_list};
+use crate::ir::Model;
 use crate::ir::schema::{metadata, model, operator_code, port, signature, subgraph};
-use crate::ir::{Model, Op};
 
 pub struct Envelope {
     /// Each operator's name, with a version of it that the runtime must have.
@@ -43,11 +44,11 @@ pub fn read_part(file: &Bytes, wanted: &[String]) -> Result<(Model, Envelope)> {
 
 impl Envelope {
     fn read(file: &Bytes) -> Result<Self> {
-        let root = Table::behind(file, 0)?;
-        let (reader, known) = (Reader::new(file, &root)?, Op::all());
+        let tables = File::new(file);
+        let (root, reader) = (tables.root()?, Reader::new(file, &tables)?);
         let operator = |table: &Table| {
             let (code, custom) = (super::opcode(table)?, table.text(operator_code::CUSTOM_CODE)?);
-            let builtin = known.iter().find(|op| op.spec().code == Some(code)).map(|op| op.name().to_owned());
+            let builtin = super::builtin(code).map(|op| op.name().to_owned());
             let name = if custom.is_empty() { builtin.unwrap_or_else(|| code.to_string()) } else { custom };
             Ok((name, table.scalar(operator_code::VERSION, 1)?))
         };
@@ -68,8 +69,8 @@ fn placement(reader: &Reader, described: Option<&Table>) -> Result<Placement> {
     let order = |ports: u16, ends: u16| -> Result<Vec<usize>> {
         let ends: Vec<u32> = item(&reader.subgraphs, index, "subgraph")?.scalars(ends)?;
         let Some(described) = described else { return Ok((0..ends.len()).collect()) };
-        let place =
-            |port: &Table| port.scalar(port::TENSOR, 0).map(|tensor| ends.iter().position(|&end| end == tensor));
+        let positions: FxHashMap<u32, usize> = ends.iter().enumerate().rev().map(|(at, &end)| (end, at)).collect();
+        let place = |port: &Table| port.scalar(port::TENSOR, 0).map(|tensor| positions.get(&tensor));
         let places = described.tables(ports)?.iter().map(place).collect::<Result<Vec<_>>>()?;
         let mut order: Vec<usize> = (0..places.len()).collect();
         order.sort_by_key(|&at| places[at]);

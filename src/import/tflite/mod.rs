@@ -2,6 +2,7 @@
 
 mod envelope;
 mod table;
+mod tensors;
 
 use std::cell::{Cell, RefCell};
 use std::path::Path;
@@ -10,16 +11,13 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 pub use envelope::{Envelope, Placement, read_part};
-use rustc_hash::FxHashMap;
-use table::Table;
+use rustc_hash::{FxHashMap, FxHashSet};
+use table::{File, Table};
 
 use crate::diagnostic::Diagnostic;
-use crate::ir::schema::{
-    self, buffer, model, operator, operator_code, port, quantization, signature, subgraph, tensor,
-};
-use crate::ir::{Constant, Facts, Field, Graph, Model, Node, Op, Port, Signature, Subgraph, Type, Value, Values, tfl};
-use crate::kernels::Quantization;
-use crate::tensor::{DType, StringId, Tensor, element_count, files, shape_from};
+use crate::ir::schema::{self, buffer, model, operator, operator_code, port, signature, subgraph, tensor};
+use crate::ir::{Field, Graph, Model, Node, Op, Port, Signature, Subgraph, Value, Values, tfl};
+use crate::tensor::files;
 
 const MAX_NESTING: usize = 100;
 
@@ -40,10 +38,11 @@ pub fn blame(error: anyhow::Error, path: &Path) -> anyhow::Error {
 /// A file without signatures gets one with an empty key, whose names are those of the tensors.
 pub fn read(file: &Bytes) -> Result<Model> {
     ensure!(is_tflite(file), "this is not a .tflite file: it lacks the identifier {}", schema::FILE_IDENTIFIER);
-    let root = Table::behind(file, 0)?;
+    let tables = File::new(file);
+    let root = tables.root()?;
     let version = root.scalar(model::VERSION, 0u32)?;
     ensure!(version == schema::FILE_VERSION, "the file has schema version {version}, not {}", schema::FILE_VERSION);
-    let reader = Reader::new(file, &root)?;
+    let reader = Reader::new(file, &tables)?;
     let signatures = match &root.tables(model::SIGNATURES)?[..] {
         [] => vec![reader.signature(None)?],
         described => described.iter().map(|table| reader.signature(Some(table))).collect::<Result<_>>()?,
@@ -53,6 +52,7 @@ pub fn read(file: &Bytes) -> Result<Model> {
 
 struct Reader<'a> {
     file: &'a Bytes,
+    tables: &'a File<'a>,
     codes: Vec<Table<'a>>,
     buffers: Vec<Table<'a>>,
     subgraphs: Vec<Table<'a>>,
@@ -70,10 +70,18 @@ fn opcode(described: &Table) -> Result<i32> {
     Ok(described.scalar(operator_code::OPCODE, 0i32)?.max(described.scalar(operator_code::SMALL_OPCODE, 0i8)?.into()))
 }
 
+fn builtin(code: i32) -> Option<&'static Op> {
+    static BY_CODE: LazyLock<FxHashMap<i32, Op>> =
+        LazyLock::new(|| Op::all().into_iter().filter_map(|op| Some((op.spec().code?, op))).collect());
+    BY_CODE.get(&code)
+}
+
 impl<'a> Reader<'a> {
-    fn new(file: &'a Bytes, root: &Table<'a>) -> Result<Self> {
+    fn new(file: &'a Bytes, tables: &'a File<'a>) -> Result<Self> {
+        let root = tables.root()?;
         Ok(Self {
             file,
+            tables,
             codes: root.tables(model::OPERATOR_CODES)?,
             buffers: root.tables(model::BUFFERS)?,
             subgraphs: root.tables(model::SUBGRAPHS)?,
@@ -86,18 +94,25 @@ impl<'a> Reader<'a> {
         let index = described.map_or(Ok(0), |table| table.scalar(signature::SUBGRAPH, 0u32))?;
         let (mut graph, values) = self.subgraph(index)?;
         let ports = |slot: u16, ends: &[Value]| -> Result<(Vec<Port>, Vec<Value>)> {
-            let tensor_name = |value: Value| graph.name(value).map_or_else(String::new, |name| name.to_string());
+            let tensor_name = |value: Value| {
+                let name = graph.name(value).map_or("", |name| name);
+                self.tables.spend(name.len()).map(|()| name.to_owned())
+            };
             let named = |entry: Table| {
                 Ok((entry.text(port::NAME)?, *item(&values, entry.scalar(port::TENSOR, 0u32)?, "tensor")?))
             };
             let named: Vec<(String, Value)> = match described {
                 Some(table) => table.tables(slot)?.into_iter().map(named).collect::<Result<_>>()?,
-                None => ends.iter().map(|&value| (tensor_name(value), value)).collect(),
+                None => ends.iter().map(|&value| Ok((tensor_name(value)?, value))).collect::<Result<_>>()?,
             };
-            let covered = named.iter().all(|(_, value)| ends.contains(value))
-                && (slot == signature::OUTPUTS || named.len() == ends.len());
+            let [listed, own] = [named.iter().map(|port| &port.1).collect(), FxHashSet::from_iter(ends)];
+            let covered = match slot {
+                signature::OUTPUTS => listed.is_subset(&own),
+                _ => listed == own && named.len() == ends.len(),
+            };
             ensure!(covered, "a signature does not name the inputs and outputs of its subgraph");
-            Ok(named.into_iter().map(|(name, value)| (Port { name, tensor_name: tensor_name(value) }, value)).unzip())
+            let port = |(name, value)| Ok((Port { name, tensor_name: tensor_name(value)? }, value));
+            named.into_iter().map(port).collect()
         };
         let (inputs, outputs);
         ((inputs, graph.inputs), (outputs, graph.outputs)) =
@@ -124,16 +139,14 @@ impl<'a> Reader<'a> {
     fn subgraph(&self, index: u32) -> Result<(Graph, Vec<Value>)> {
         let (table, mut graph, mut values) = (item(&self.subgraphs, index, "subgraph")?, Graph::default(), Vec::new());
         let mut states = Vec::new();
-        let mut written = Vec::new();
+        let mut written = FxHashSet::default();
         for described in table.tables(subgraph::OPERATORS)? {
             written.extend(described.scalars::<i32>(operator::OUTPUTS)?);
         }
         for (number, described) in (0..).zip(table.tables(subgraph::TENSORS)?) {
             let is_state = described.scalar(tensor::IS_VARIABLE, 0u8)? != 0;
             let name = described.text(tensor::NAME)?;
-            let facts = self.tensor(&described).and_then(|facts| with_quantization(facts, &described));
-            let facts = facts
-                .and_then(|facts| if is_state && !written.contains(&number) { kept_state(&facts) } else { Ok(facts) });
+            let facts = self.tensor(&described, is_state && !written.contains(&number));
             let value = graph.add_value(facts.with_context(|| format!("tensor `{name}`"))?);
             graph.offer_name(value, || name.into());
             values.push(value);
@@ -160,35 +173,6 @@ impl<'a> Reader<'a> {
         Ok((graph, values))
     }
 
-    fn tensor(&self, table: &Table) -> Result<Facts> {
-        let code = table.scalar(tensor::TYPE, 0u8)?;
-        let dtype = DType::from_tflite_code(code)
-            .or(four_bit_dtype(code))
-            .with_context(|| format!("its type, number {code}, is not supported"))?;
-        ensure!(!table.has(tensor::SPARSITY), "sparse tensors are not supported");
-        let sizes = |slot: u16| {
-            Ok::<_, anyhow::Error>(table.scalars::<i32>(slot)?.into_iter().map(i64::from).collect::<Vec<_>>())
-        };
-        let (shape, signature) = (shape_from(&sizes(tensor::SHAPE)?)?, sizes(tensor::SHAPE_SIGNATURE)?);
-        let data = self.data(table.scalar(tensor::BUFFER, 0u32)?)?;
-        if data.is_empty() && (!shape.contains(&0) || signature.contains(&-1)) {
-            return Ok(if signature.is_empty() {
-                Type::fixed(dtype, &shape)
-            } else {
-                Type::declared(dtype, &signature)
-            }
-            .into());
-        }
-        let contents = match dtype {
-            DType::Str => strings(&data, &shape).context("its strings are damaged")?,
-            _ if four_bit_dtype(code).is_some() => {
-                Tensor::from_bytes(dtype, &shape, unpacked(&data, dtype, element_count(&shape)?))?
-            }
-            _ => Tensor::from_bytes(dtype, &shape, data)?,
-        };
-        Ok(Constant::from(contents).into())
-    }
-
     fn data(&self, index: u32) -> Result<Bytes> {
         if index == 0 {
             return Ok(Bytes::new());
@@ -204,21 +188,20 @@ impl<'a> Reader<'a> {
     }
 
     fn op(&self, table: &Table) -> Result<Op> {
-        static BY_CODE: LazyLock<FxHashMap<i32, Op>> =
-            LazyLock::new(|| Op::all().into_iter().filter_map(|op| Some((op.spec().code?, op))).collect());
         let described = item(&self.codes, table.scalar(operator::CODE_INDEX, 0u32)?, "operator code")?;
         let code = opcode(described)?;
-        let op = BY_CODE.get(&code).with_context(|| format!("builtin number {code} is not supported"))?;
+        let op = builtin(code).with_context(|| format!("builtin number {code} is not supported"))?;
         if let Op::Custom(_) = op {
-            let (name, options) = (described.text(operator_code::CUSTOM_CODE)?, table.bytes(operator::CUSTOM_OPTIONS)?);
-            return Ok(tfl::Custom::new(name, options.to_vec(), &[]).into());
+            let (name, options) =
+                (described.text(operator_code::CUSTOM_CODE)?, table.scalars(operator::CUSTOM_OPTIONS)?);
+            return Ok(tfl::Custom::new(name, options, &[]).into());
         }
         let tag = table.scalar(operator::OPTIONS_TAG, 0u8)?;
         let options = table.table(operator::OPTIONS)?.filter(|_| tag == op.spec().options_tag && tag != 0);
         if let Some(options) = options {
-            for slot in
-                (0..options.slot_count()).filter(|&slot| op.settings().iter().all(|setting| setting.slot != slot))
-            {
+            let settings = op.settings();
+            self.tables.spend(options.slot_count().into())?;
+            for slot in (0..options.slot_count()).filter(|&slot| settings.iter().all(|setting| setting.slot != slot)) {
                 let is_harmless = options.scalar(slot, 0u8)? == 0 || op.kernel_choice_slots().contains(&slot);
                 ensure!(is_harmless, "option {slot} of {} is not supported", op.name());
             }
@@ -239,14 +222,6 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// A variable tensor that no operator writes is given as the zeros that it starts with. Its LSTM then keeps it from
-/// call to call.
-fn kept_state(facts: &Facts) -> Result<Facts> {
-    let shape = facts.fixed_shape().filter(|_| facts.dtype == DType::F32);
-    Ok(Constant::from(Tensor::zeros(DType::F32, &shape.context("only float32 state of a fixed shape is supported")?)?)
-        .into())
-}
-
 /// An LSTM overwrites its state tensors, so each must be a variable, and serve it alone.
 fn check_states(graph: &Graph, states: &[Value]) -> Result<()> {
     let recurrent = graph.nodes().iter().filter(|node| matches!(node.op, Op::SequenceLstm(_)));
@@ -259,48 +234,4 @@ fn check_states(graph: &Graph, states: &[Value]) -> Result<()> {
         "a variable tensor is supported only as the state of one LSTM"
     );
     Ok(())
-}
-
-fn with_quantization(facts: Facts, described: &Table) -> Result<Facts> {
-    let Some(table) = described.table(tensor::QUANTIZATION)? else { return Ok(facts) };
-    ensure!(table.scalar(quantization::DETAILS_TAG, 0u8)? == 0, "custom and blockwise quantization are not supported");
-    let (scales, mut zero_points) =
-        (table.scalars::<f32>(quantization::SCALE)?, table.scalars(quantization::ZERO_POINT)?);
-    // Old converters give other tensors a scale of zero.
-    if scales.iter().all(|&scale| scale == 0.0) || !facts.dtype.is_integer() {
-        return Ok(facts);
-    }
-    if zero_points.len() <= 1 {
-        zero_points = vec![zero_points.first().copied().unwrap_or(0); scales.len()];
-    }
-    // They also give the bias of a depthwise convolution the axis of its filter.
-    let axis =
-        if facts.rank() == 1 || scales.len() == 1 { 0 } else { table.scalar(quantization::AXIS, 0u32)? as usize };
-    let is_four_bit = four_bit_dtype(described.scalar(tensor::TYPE, 0u8)?).is_some();
-    let quantization = Quantization { scales, zero_points, axis, is_four_bit };
-    quantization.run_in(&Vec::from_iter(facts.sizes().iter().map(|size| size.unsigned_abs() as usize)))?;
-    Ok(facts.quantized(quantization))
-}
-
-/// The dtype that holds the file's INT4 or UINT4.
-fn four_bit_dtype(code: u8) -> Option<DType> {
-    match code {
-        17 => Some(DType::I8),
-        20 => Some(DType::U8),
-        _ => None,
-    }
-}
-
-/// The low half of each byte comes first.
-fn unpacked(data: &[u8], dtype: DType, count: usize) -> Vec<u8> {
-    let widen = |high: u8| if dtype == DType::I8 { (high as i8 >> 4) as u8 } else { high >> 4 };
-    data.iter().flat_map(|&byte| [byte << 4, byte].map(widen)).take(count).collect()
-}
-
-fn strings(data: &[u8], shape: &[usize]) -> Option<Tensor> {
-    let count = element_count(shape).ok()?;
-    let offsets: Vec<u32> =
-        if count == 0 { Vec::new() } else { bytemuck::pod_collect_to_vec(data.get(4..4 * (count + 2))?) };
-    let texts = offsets.windows(2).map(|pair| data.get(pair[0] as usize..pair[1] as usize).map(StringId::new));
-    Some(Tensor::new(shape, texts.collect::<Option<_>>()?))
 }
