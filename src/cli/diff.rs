@@ -28,7 +28,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let difference = Difference::between(&Dump::load(&args.old)?, &Dump::load(&args.new)?);
+    let difference = Difference::between(Dump::load(&args.old)?, Dump::load(&args.new)?);
     if difference.is_empty() {
         return Ok(Status::Success);
     }
@@ -53,10 +53,10 @@ pub fn check(path: &Path, fresh: &Bytes) -> Result<Status> {
     if stored == fresh {
         return Ok(Status::Success);
     }
-    let difference = Difference::between(&Dump::load(path)?, &Dump::of(fresh, &[])?);
+    let difference = Difference::between(Dump::load(path)?, Dump::of(fresh, &[])?);
     match (difference.is_empty(), is_dump(&stored)) {
         (true, true) => return Ok(Status::Success),
-        (true, false) => print("changed: only the names of inner tensors, or the layout of the file\n")?,
+        (true, false) => print("changed: only the names of inner tensors and variables, or the layout of the file\n")?,
         (false, _) => show(&difference)?,
     }
     let remedy = if is_dump(&stored) { "write it again with `tf2lite dump`" } else { "run without --check" };

@@ -63,7 +63,7 @@ pub fn run(args: Args) -> Result<Status> {
     };
     let wanted = &args.model.signature;
     let text = match args.format {
-        Format::Text => Dump::of(&bytes, wanted).map(|dump| dump.to_string()),
+        Format::Text => Dump::of(&bytes, wanted).map(Dump::into_text),
         Format::Dot => tflite::read_part(&bytes, wanted).map(|(model, _)| dot(&model)),
     };
     let text = text.map_err(|error| tflite::blame(error, path))?;

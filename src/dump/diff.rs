@@ -4,9 +4,11 @@ use std::fmt;
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
+use indexmap::IndexSet;
+use rustc_hash::FxHashMap;
 use similar::{Algorithm, DiffOp, capture_diff_slices_deadline};
 
-use super::{Aspect, Dump, Entry};
+use super::{Aspect, Dump, Entry, uncounted, weights};
 use crate::diagnostic::{Printable, counted, join};
 
 /// After this long an alignment settles for more changed lines than the fewest.
@@ -38,7 +40,26 @@ fn align<'a, K: Hash + Ord>(
 fn by_lines<'a>(sides: [&'a [Entry]; 2]) -> Vec<Step<'a>> {
     let unpaired =
         |[old, new]: [&'a [Entry]; 2]| old.iter().map(Step::Removed).chain(new.iter().map(Step::Added)).collect();
-    align(sides, |entry| &entry.text, unpaired)
+    align(sides, Entry::key, unpaired)
+}
+
+impl Entry {
+    fn key(&self) -> &str {
+        self.renamed.as_ref().unwrap_or(&self.text)
+    }
+}
+
+/// A variable's name has TensorFlow's counters in it, and serves only to tell it from the file's others. So it is
+/// compared without them, and by its place among those that then share a name.
+fn rename_variables(entries: &mut [Entry]) {
+    let mut namesakes: FxHashMap<String, IndexSet<&str>> = FxHashMap::default();
+    for Entry { text, renamed, .. } in entries {
+        if let Some((start, name)) = text.split_once(" shared_name=").filter(|_| text.contains(" = VAR_HANDLE()")) {
+            let stem = uncounted(name);
+            let place = namesakes.entry(stem.clone()).or_default().insert_full(name).0;
+            *renamed = Some(format!("{start} shared_name={stem} {place}"));
+        }
+    }
 }
 
 fn weight_lines(entry: &Entry) -> Vec<&str> {
@@ -74,15 +95,23 @@ impl Section {
 }
 
 impl Difference {
-    pub fn between(old: &Dump, new: &Dump) -> Self {
+    pub fn between(mut old: Dump, mut new: Dump) -> Self {
+        // Between two files the hashes find each change, and the weights themselves measure it.
+        let needs_statistics = old.is_parsed || new.is_parsed;
+        for dump in [&mut old, &mut new] {
+            rename_variables(&mut dump.entries);
+            if needs_statistics {
+                dump.describe_weights(weights::statistics);
+            }
+        }
         let sides = [&old.entries[..], &new.entries[..]];
         let mut steps = by_lines(sides);
         if steps.iter().any(|step| !matches!(step, Step::Kept(..))) {
             // Among layers that look alike, only the weights tell which one is new.
-            let by_weights = align(sides, |entry| (&entry.text, weight_lines(entry)), by_lines);
+            let by_weights = align(sides, |entry| (entry.key(), weight_lines(entry)), by_lines);
             steps = std::cmp::min_by_key(by_weights, steps, Vec::len);
         }
-        let (mut found, mut signature, mut line, mut after) = (Self::default(), "", 2, String::new());
+        let (mut found, mut signature, mut line, mut after) = (Self::default(), "", 2, None);
         for step in steps {
             let (Step::Kept(_, entry) | Step::Removed(entry) | Step::Added(entry)) = step;
             if entry.text.starts_with("signature ") {
@@ -92,11 +121,14 @@ impl Difference {
             match (step, Aspect::of(&entry.text)) {
                 (Step::Kept(old, new), _) => {
                     found.compare_weights(old, new, line);
-                    after = format!("{signature}, after line {}", line + new.weights.len());
+                    after = Some((signature, line + new.weights.len()));
                 }
                 (_, Some(Aspect::Signature)) => found.signature.add(signature, format!("{sign} {entry}")),
                 (_, Some(Aspect::Runtime)) => found.runtime.add("", format!("{sign} {entry}")),
-                _ => found.structure.add(&after, format!("{sign} {entry}")),
+                _ => {
+                    let place = after.map(|(signature, line)| format!("{signature}, after line {line}"));
+                    found.structure.add(&place.unwrap_or_default(), format!("{sign} {entry}"));
+                }
             }
             if !matches!(step, Step::Removed(_)) {
                 line += 1 + entry.weights.len();

@@ -3,15 +3,14 @@
 use anyhow::Result;
 use bytes::Bytes;
 use indexmap::IndexSet;
-use rustc_hash::FxHashMap;
 
 use super::registers::Registers;
 use super::weights::{self, MOST_LISTED, Weight};
-use super::{Dump, Entry, word};
+use super::{Dump, Entry, uncounted, word};
 use crate::diagnostic::join;
 use crate::import::tflite::{self, Placement};
 use crate::ir::{Facts, Field, Graph, Node, Op, Port, Signature, Subgraph, Type, Value};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::Tensor;
 
 impl Dump {
     /// Lists the bytes of a `.tflite` file: the signatures with the `wanted` keys, or all if there are none.
@@ -32,7 +31,9 @@ impl Dump {
             };
             listing.line(0, format!("metadata {} {summary}", word(name)));
         }
-        Ok(Self { entries: listing.entries })
+        let mut dump = Self { entries: listing.entries, is_parsed: false };
+        dump.describe_weights(weights::identity);
+        Ok(dump)
     }
 }
 
@@ -61,23 +62,10 @@ pub fn subgraphs(op: &Op) -> impl Iterator<Item = (&'static str, Subgraph)> {
     })
 }
 
-/// A node's name without the numbers that TensorFlow and Keras append, which shift when a layer is added.
-fn uncounted(name: &str) -> String {
-    fn stem(mut part: &str) -> &str {
-        while let Some((rest, _)) = part.rsplit_once(['_', ':']).filter(|(_, end)| end.parse::<u32>().is_ok()) {
-            part = rest;
-        }
-        part
-    }
-    join(name.split('/').map(stem), "/")
-}
-
 #[derive(Default)]
 struct Listing {
     entries: Vec<Entry>,
     listed: IndexSet<Subgraph>,
-    /// By the place of the bytes, since many operators may read one weight.
-    summaries: FxHashMap<(usize, usize, DType), String>,
 }
 
 /// One graph that is being listed.
@@ -100,12 +88,34 @@ impl<'a> Scope<'a> {
         let name = |value| self.registers.name(value).unwrap_or_default();
         join(values.iter().map(|&value| format!("{}: {}", name(value), type_text(&self.graph[value]))), ", ")
     }
+
+    /// A few integers are sizes, axes or the like, and are written in place. Other constants are weights.
+    fn operands(&self, values: &[Value]) -> (String, Vec<Weight>) {
+        let mut weights = Vec::new();
+        let operand = |(at, &value): (usize, &Value)| {
+            let facts = &self.graph[value];
+            let is_plain_integer = facts.dtype.integer_range().is_some() && facts.quantization.is_none();
+            match (self.registers.name(value), facts.tensor().filter(|_| value != Value::ABSENT)) {
+                (Some(name), _) => name,
+                (_, None) => "none".into(),
+                (_, Some(tensor)) if tensor.len() <= MOST_LISTED && is_plain_integer => {
+                    type_text(facts) + &weights::listed(tensor)
+                }
+                (_, Some(tensor)) => {
+                    weights.push(Weight { text: format!("weight {at} "), contents: Some(tensor.clone()) });
+                    weights.extend(Weight::of_quantization(at, facts));
+                    type_text(facts)
+                }
+            }
+        };
+        (join(values.iter().enumerate().map(operand), ", "), weights)
+    }
 }
 
 impl Listing {
     fn line(&mut self, depth: usize, text: String) -> &mut Entry {
         let text = text.trim_end().replace('#', "\\u{23}");
-        self.entries.push_mut(Entry { depth, text, comment: String::new(), weights: Vec::new() })
+        self.entries.push_mut(Entry { depth, text, ..Entry::default() })
     }
 
     fn signature(&mut self, signature: &Signature, placement: &Placement) {
@@ -130,12 +140,12 @@ impl Listing {
 
     fn body(&mut self, scope: &Scope, outputs: &[Value]) {
         scope.graph.nodes().iter().for_each(|node| self.node(scope, node));
-        let (operands, weights) = self.operands(scope, outputs);
+        let (operands, weights) = scope.operands(outputs);
         self.line(scope.depth, format!("return {operands}")).weights = weights;
     }
 
     fn node(&mut self, scope: &Scope, node: &Node) {
-        let (operands, mut weights) = self.operands(scope, &node.inputs);
+        let (operands, mut weights) = scope.operands(&node.inputs);
         weights.extend(scope.quantizations(&node.outputs));
         let results = if node.outputs.is_empty() { "do".into() } else { scope.declare(&node.outputs) + " =" };
         let text = format!("{results} {}({operands}) {}", node.op.name(), options(&node.op).join(" "));
@@ -155,36 +165,5 @@ impl Listing {
                 inner.quantizations(&graph.inputs).collect();
             self.body(&inner, &graph.outputs);
         }
-    }
-
-    /// A few integers are sizes, axes or the like, and are written in place. Other constants are weights.
-    fn operands(&mut self, scope: &Scope, values: &[Value]) -> (String, Vec<Weight>) {
-        let mut weights = Vec::new();
-        let operand = |(at, &value): (usize, &Value)| {
-            let facts = &scope.graph[value];
-            match (scope.registers.name(value), facts.tensor().filter(|_| value != Value::ABSENT)) {
-                (Some(name), _) => name,
-                (_, None) => "none".into(),
-                (_, Some(tensor))
-                    if tensor.len() <= MOST_LISTED
-                        && facts.dtype.integer_range().is_some()
-                        && facts.quantization.is_none() =>
-                {
-                    type_text(facts) + &weights::listed(tensor)
-                }
-                (_, Some(tensor)) => {
-                    weights.push(self.weight(format!("weight {at}"), tensor));
-                    weights.extend(Weight::of_quantization(at, facts));
-                    type_text(facts)
-                }
-            }
-        };
-        (join(values.iter().enumerate().map(operand), ", "), weights)
-    }
-
-    fn weight(&mut self, label: String, tensor: &Tensor) -> Weight {
-        let place = (tensor.bytes().as_ptr().addr(), tensor.len(), tensor.dtype());
-        let summary = self.summaries.entry(place).or_insert_with(|| weights::summary(tensor));
-        Weight { text: format!("{label} {summary}"), contents: Some(tensor.clone()) }
     }
 }

@@ -14,11 +14,13 @@ use anyhow::Result;
 pub use diff::Difference;
 pub use dot::dot;
 pub use parse::is_dump;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use weights::Weight;
 
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, join};
 use crate::import::tflite;
-use crate::tensor::files;
+use crate::tensor::{Tensor, files};
 
 const HEADER: &str = "tf2lite dump";
 const VERSION: u32 = 1;
@@ -27,12 +29,17 @@ const END: &str = "end";
 
 pub struct Dump {
     entries: Vec<Entry>,
+    /// Whether it was read from text. If not, its weights are at hand, and their lines still lack the statistics.
+    is_parsed: bool,
 }
 
 /// One line, with the weights listed under it.
+#[derive(Default)]
 struct Entry {
     depth: usize,
     text: String,
+    /// What comparisons take in place of the text, if it names a variable.
+    renamed: Option<String>,
     /// Where in the model it comes from. Comparisons leave it out.
     comment: String,
     weights: Vec<Weight>,
@@ -73,26 +80,55 @@ impl Dump {
         let error = Diagnostic::new("not-a-dump", "this is neither a .tflite file nor a dump in UTF-8").in_file(path);
         Err(error.help("make one with `tf2lite convert MODEL` or `tf2lite dump MODEL -o FILE`").into())
     }
+
+    pub fn into_text(mut self) -> String {
+        self.describe_weights(weights::statistics);
+        let mut text = format!("{HEADER} {VERSION}\n");
+        for entry in &self.entries {
+            text.extend([&entry.to_string(), "\n"]);
+            for weight in &entry.weights {
+                text.extend([&indent(entry.depth + 2), &*weight.text, "\n"]);
+            }
+        }
+        text + END + "\n"
+    }
+
+    /// Adds to the line of each weight that is at hand. One that many operators read is described once.
+    fn describe_weights(&mut self, describe: fn(&Tensor) -> String) {
+        let mut alike: FxHashMap<_, (&Tensor, Vec<&mut String>)> = FxHashMap::default();
+        for Weight { text, contents } in self.entries.iter_mut().flat_map(|entry| &mut entry.weights) {
+            if let Some(tensor) = &*contents {
+                let place = (tensor.bytes().as_ptr(), tensor.len(), tensor.dtype());
+                alike.entry(place).or_insert((tensor, Vec::new())).1.push(text);
+            }
+        }
+        Vec::from_iter(alike.into_values()).into_par_iter().with_max_len(1).for_each(|(tensor, lines)| {
+            let description = describe(tensor);
+            lines.into_iter().for_each(|line| line.push_str(&description));
+        });
+    }
 }
 
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mark = if self.comment.is_empty() { "" } else { "  # " };
-        write!(f, "{:1$}{2}{mark}{3}", "", 2 * self.depth, self.text, self.comment)
+        write!(f, "{}{}{mark}{}", indent(self.depth), self.text, self.comment)
     }
 }
 
-impl fmt::Display for Dump {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "{HEADER} {VERSION}")?;
-        for entry in &self.entries {
-            writeln!(f, "{entry}")?;
-            for weight in &entry.weights {
-                writeln!(f, "{:1$}{2}", "", 2 * entry.depth + 4, weight.text)?;
-            }
+fn indent(depth: usize) -> String {
+    "  ".repeat(depth)
+}
+
+/// A node's name without the numbers that TensorFlow and Keras append, which shift when a layer is added.
+fn uncounted(name: &str) -> String {
+    fn stem(mut part: &str) -> &str {
+        while let Some((rest, _)) = part.rsplit_once(['_', ':']).filter(|(_, end)| end.parse::<u32>().is_ok()) {
+            part = rest;
         }
-        writeln!(f, "{END}")
+        part
     }
+    join(name.split('/').map(stem), "/")
 }
 
 /// A name from a model as one word of ASCII, so that it cannot pass for anything else.

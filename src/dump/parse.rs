@@ -13,7 +13,7 @@ fn without_mark(bytes: &[u8]) -> &[u8] {
 }
 
 pub fn is_dump(bytes: &[u8]) -> bool {
-    let mut lines = without_mark(bytes).split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let mut lines = without_mark(bytes).split(|byte| matches!(byte, b'\n' | b'\r')).map(<[u8]>::trim_ascii);
     let first = lines.find(|line| !line.is_empty() && !line.starts_with(b"#"));
     first.is_some_and(|line| line.starts_with(HEADER.as_bytes()))
 }
@@ -22,7 +22,7 @@ pub fn parse(bytes: &[u8], path: &Path) -> Result<Dump> {
     const AGAIN: &str = "write it again with `tf2lite dump`";
     let whole = String::from_utf8_lossy(without_mark(bytes));
     let (mut entries, mut has_header, mut has_ended) = (Vec::<Entry>::new(), false, false);
-    for (at, line) in whole.lines().enumerate() {
+    for (at, line) in whole.lines().flat_map(|line| line.split('\r')).enumerate() {
         let fault = |message: &str| {
             let file = Some(format!("{}:{}", path.display(), at + 1));
             Diagnostic { file, ..Diagnostic::new("bad-dump", message).excerpt(line.trim()) }
@@ -42,7 +42,7 @@ pub fn parse(bytes: &[u8], path: &Path) -> Result<Dump> {
             _ if text == END => has_ended = true,
             Some(entry) if Weight::is_line(&text) => entry.weights.push(Weight { text, contents: None }),
             _ if Aspect::of(&text).is_some() => {
-                entries.push(Entry { depth, text, comment: comment.trim().into(), weights: Vec::new() });
+                entries.push(Entry { depth, text, comment: comment.trim().into(), ..Entry::default() });
             }
             _ => bail!(fault("this is not a line of a dump").help(AGAIN)),
         }
@@ -50,5 +50,5 @@ pub fn parse(bytes: &[u8], path: &Path) -> Result<Dump> {
     if !has_ended {
         bail!(Diagnostic::new("bad-dump", "the dump is cut short: it has no `end`").in_file(path).help(AGAIN));
     }
-    Ok(Dump { entries })
+    Ok(Dump { entries, is_parsed: true })
 }

@@ -1,12 +1,14 @@
 //! The line that stands for a constant, and the size of a change to one.
 
+use bytemuck::Pod;
+use num_traits::AsPrimitive;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::diagnostic::join;
 use crate::ir::Facts;
 use crate::kernels::Quantization;
-use crate::tensor::{DType, StringId, Tensor};
+use crate::tensor::{DType, StringId, Tensor, with_real_type};
 
 /// A constant with more elements than this is hashed, not listed.
 pub const MOST_LISTED: usize = 8;
@@ -24,15 +26,20 @@ pub fn listed(tensor: &Tensor) -> String {
     format!("{{{}}}", join((0..tensor.len()).map(|at| tensor.element_text(at)), ","))
 }
 
-/// What `each` makes of the numbers in each piece. A tensor that does not hold real numbers has no pieces.
-fn by_piece<T: Send, const N: usize>(tensors: [&Tensor; N], each: impl Fn([Vec<f64>; N]) -> T + Sync) -> Vec<T> {
-    let piece = |tensor: &Tensor, start: usize| {
-        let (len, width) = (PIECE.min(tensor.len() - start), tensor.dtype().width());
-        let bytes = tensor.bytes().slice(start * width..(start + len) * width);
-        Tensor::from_bytes(tensor.dtype(), &[len], bytes).and_then(|piece| piece.to_floats()).unwrap_or_default()
-    };
-    let pieces = (0..tensors[0].len()).into_par_iter().step_by(PIECE).map(|at| tensors.map(|whole| piece(whole, at)));
-    pieces.filter(|numbers| !numbers[0].is_empty()).map(&each).collect()
+fn numbers<T: Pod + AsPrimitive<f64>>(bytes: &[u8]) -> impl Iterator<Item = f64> {
+    bytes.chunks_exact(size_of::<T>()).map(|element| bytemuck::pod_read_unaligned::<T>(element).as_())
+}
+
+fn pieces(tensor: &Tensor) -> rayon::slice::Chunks<'_, u8> {
+    tensor.bytes().par_chunks(PIECE * tensor.dtype().width())
+}
+
+/// Evaluates `$body` with `$T` standing for a type that reads the elements as real numbers, if there is one.
+macro_rules! as_numbers {
+    ($tensor:expr, $T:ident => $body:expr) => {{
+        let dtype = if $tensor.dtype() == DType::Bool { DType::U8 } else { $tensor.dtype() };
+        with_real_type!(dtype, $T => $body, _ => None)
+    }};
 }
 
 fn hash(tensor: &Tensor) -> u64 {
@@ -45,20 +52,38 @@ fn hash(tensor: &Tensor) -> u64 {
     hasher.digest()
 }
 
-/// The elements if they are few, else their hash and statistics.
-pub fn summary(tensor: &Tensor) -> String {
-    if tensor.len() <= MOST_LISTED && tensor.dtype() != DType::Str {
-        return format!("values={}", listed(tensor));
+fn is_listed(tensor: &Tensor) -> bool {
+    tensor.len() <= MOST_LISTED && tensor.dtype() != DType::Str
+}
+
+/// The elements if they are few, else their hash.
+pub fn identity(tensor: &Tensor) -> String {
+    if is_listed(tensor) { format!("values={}", listed(tensor)) } else { format!("hash={:016x}", hash(tensor)) }
+}
+
+/// What follows the hash of real numbers.
+pub fn statistics(tensor: &Tensor) -> String {
+    const NOTHING: [f64; 4] = [f64::INFINITY, f64::NEG_INFINITY, -0.0, 0.0];
+    // These comparisons pass over a NaN in `b`, in one instruction.
+    fn merge(a: [f64; 4], b: [f64; 4]) -> [f64; 4] {
+        [if b[0] < a[0] { b[0] } else { a[0] }, if b[1] > a[1] { b[1] } else { a[1] }, a[2] + b[2], a[3] + b[3]]
     }
-    // Adding zero drops the sign of a zero, which `min` and `max` leave to the processor.
-    let single = |x: f64| [x + 0.0, x + 0.0, x, x * x];
-    let merge = |a: [f64; 4], b: [f64; 4]| [a[0].min(b[0]), a[1].max(b[1]), a[2] + b[2], a[3] + b[3]];
-    let pieces = by_piece([tensor], |[numbers]| numbers.into_iter().map(single).reduce(merge));
-    let statistics = pieces.into_iter().flatten().reduce(merge).map(|[min, max, sum, squares]| {
-        let (mean, rms) = (sum / tensor.len() as f64, (squares / tensor.len() as f64).sqrt());
-        format!(" min={min:.3e} max={max:.3e} mean={mean:.3e} rms={rms:.3e}")
+    if is_listed(tensor) {
+        return String::new();
+    }
+    let totals = as_numbers!(tensor, T => {
+        let of_piece = |piece| numbers::<T>(piece).map(|x| [x, x, x, x * x]).fold(NOTHING, merge);
+        pieces(tensor).map(of_piece).collect::<Vec<_>>().into_iter().reduce(merge)
     });
-    format!("hash={:016x}{}", hash(tensor), statistics.unwrap_or_default())
+    let Some([min, max, sum, squares]) = totals else { return String::new() };
+    // Adding zero drops the sign of a zero.
+    let [min, max] = if min <= max { [min + 0.0, max + 0.0] } else { [f64::NAN; 2] };
+    let (mean, rms) = (sum / tensor.len() as f64, (squares / tensor.len() as f64).sqrt());
+    format!(" min={min:.3e} max={max:.3e} mean={mean:.3e} rms={rms:.3e}")
+}
+
+pub fn summary(tensor: &Tensor) -> String {
+    identity(tensor) + &statistics(tensor)
 }
 
 pub fn quantization(Quantization { scales, zero_points, axis, is_four_bit }: &Quantization) -> String {
@@ -118,7 +143,10 @@ fn exact_change(old: &Tensor, new: &Tensor) -> Option<String> {
     };
     let larger = |a: f64, b: f64| std::cmp::max_by(a, b, f64::total_cmp);
     let merge = |a: (usize, f64, f64), b: (usize, f64, f64)| (a.0 + b.0, larger(a.1, b.1), a.2.max(b.2));
-    let pieces = by_piece([old, new], |[old, new]| old.into_iter().zip(new).map(single).reduce(merge));
-    let (count, largest, magnitude) = pieces.into_iter().flatten().reduce(merge).filter(|total| total.0 > 0)?;
+    let totals = as_numbers!(old, T => {
+        let of_pieces = |(old, new)| numbers::<T>(old).zip(numbers::<T>(new)).map(single).reduce(merge);
+        pieces(old).zip(pieces(new)).filter_map(of_pieces).reduce_with(merge)
+    });
+    let (count, largest, magnitude) = totals.filter(|totals| totals.0 > 0)?;
     Some(format!("{count} of {} elements moved, by at most {largest:.3e}; the largest was {magnitude:.3e}", old.len()))
 }

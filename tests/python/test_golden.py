@@ -9,7 +9,7 @@ import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from graphs import kernel, node, placeholder, residual_layers
+from graphs import constant, kernel, node, placeholder, residual_layers
 from stored import MODELS, ROOT, tf2lite, unpack
 
 KERNELS = [kernel(seed) for seed in range(12)]
@@ -153,10 +153,45 @@ def test_a_change_of_scale_shows(build, tmp_path, tensor, aspect):
     assert "0.25" in said
 
 
-def test_a_dump_survives_a_windows_checkout(build):
+@pytest.mark.parametrize("line_end", [b"\r\n", b"\r"])
+def test_a_dump_survives_other_line_ends(build, line_end):
     file, dump = build("model", residual_layers(KERNELS))
-    dump.write_bytes(b"\xef\xbb\xbf" + dump.read_bytes().replace(b"\n", b"\r\n"))
+    dump.write_bytes(b"\xef\xbb\xbf" + dump.read_bytes().replace(b"\n", line_end))
     tf2lite("diff", dump, file)
+
+
+def test_a_line_may_be_indented_any_distance(build):
+    file, dump = build("model", residual_layers(KERNELS[:1]))
+    dump.write_text(dump.read_text().replace("  return", " " * 200_000 + "do NOTHING()\n  return"))
+    assert changed(dump, file)[1] == "changed: structure (1 line)"
+
+
+def test_variables_are_compared_without_their_counters(tmp_path):
+    file = DUMPS / "written_variables.tflite"
+
+    def handles(model):
+        options = (op.builtinOptions for graph in model.subgraphs for op in graph.operators or [])
+        return [own for own in options if isinstance(own, schema.VarHandleOptionsT)]
+
+    def count_on(model):
+        for handle in handles(model):
+            handle.sharedName += b"_7"
+
+    def part_with_initializer(model):
+        handles(model)[0].sharedName += b"_7"
+
+    tf2lite("diff", file.with_suffix(".v1.golden"), edited(file, count_on, tmp_path / "again.tflite"))
+    assert "structure" in changed(file, edited(file, part_with_initializer, tmp_path / "other.tflite"))[1]
+
+
+@pytest.mark.parametrize("special", [0.5, np.nan, np.inf])
+def test_statistics_are_those_of_numpy(build, special):
+    values = np.random.default_rng(0).normal(1, size=150_000).astype("float32")
+    values[0] = special
+    _, dump = build("model", placeholder("x", values.shape) + constant("c", values) + node("y", "Mul", "x", "c"))
+    found = re.search(r"min=(\S+) max=(\S+) mean=(\S+) rms=(\S+)", dump.read_text()).groups()
+    expected = np.nanmin(values), np.nanmax(values), values.mean(), np.sqrt(np.square(values).mean())
+    assert [float(text) for text in found] == pytest.approx(expected, rel=1e-3, nan_ok=True)
 
 
 @pytest.mark.parametrize(
