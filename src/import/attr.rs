@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::NoUninit;
-use bytes::Bytes;
+use smallvec::SmallVec;
 
 use super::Attr;
-use super::proto::{AttrValue, ListValue, NodeDef, REFERENCE_OFFSET, TensorProto, data_type_name, decode};
+use super::node_def::NodeDef;
+use super::proto::{AttrValue, ListValue, REFERENCE_OFFSET, TensorProto, data_type_name};
 use crate::ir::Name;
 use crate::tensor::{DType, StringId, Tensor, shape_from};
 
@@ -42,11 +43,11 @@ pub struct AttrReader {
 
 impl AttrReader {
     pub fn of_node(&mut self, node: &NodeDef) -> Result<Vec<(Name, Attr)>> {
-        let mut attrs = Vec::with_capacity(node.attr.len());
-        for entry in node.declared_attributes() {
-            let key = String::from_utf8_lossy(&entry.key);
-            let value = self.read(&entry.value).with_context(|| format!("the attribute `{key}` cannot be read"))?;
-            attrs.push((Name::from(key), value));
+        let entries: SmallVec<[_; 8]> = node.declared_attributes().collect::<Result<_>>()?;
+        let mut attrs = Vec::with_capacity(entries.len());
+        for (key, value) in entries {
+            let (key, value) = (String::from_utf8_lossy(key), node.decode(value).and_then(|value| self.read(value)));
+            attrs.push((Name::from(&*key), value.with_context(|| format!("the attribute `{key}` cannot be read"))?));
         }
         // Writers order a map as they like, and the last value of a repeated key counts.
         attrs.reverse();
@@ -55,8 +56,8 @@ impl AttrReader {
         Ok(attrs)
     }
 
-    pub fn read(&mut self, encoded: &Bytes) -> Result<Attr> {
-        Ok(match decode(encoded)? {
+    pub fn read(&mut self, value: AttrValue) -> Result<Attr> {
+        Ok(match value {
             AttrValue { s: Some(text), .. } => Attr::Text(text),
             AttrValue { i: Some(value), .. } => Attr::Int(value),
             AttrValue { f: Some(value), .. } => Attr::Float(value),

@@ -1,27 +1,62 @@
 //! The steps that lie between an entry point's inputs and outputs.
 
 use anyhow::{Result, bail};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::effects::{is_variable, mark_writes};
-use super::flatten::{Body, Flattener, Step};
+use super::flatten::Flattener;
 use super::model::{Model, Reference};
+use super::node_def::NodeDef;
 use super::open::suggesting;
-use super::proto::NodeDef;
 use super::prune::{self, Need};
-use super::request::{End, Request, is_placeholder};
+use super::request::{DEFAULT_SIGNATURE, End, Request, is_placeholder};
+use super::steps::{Body, Step};
 use super::{Catalog, Edge};
 use crate::diagnostic::{Diagnostic, join, quoted_list};
 
+/// For all the signatures together. Each may be small in the file and call the same large function.
+const MAX_INLINED_NODES: usize = 4_000_000;
+
 pub struct Cut<'m> {
+    pub request: &'m Request,
+    /// How many nodes calls added before pruning.
+    inlined: usize,
     /// Each input, with the output of its node that it replaces. Their steps come first.
     pub inputs: Vec<(End, usize)>,
     pub body: Body<'m>,
 }
 
+/// One for each request.
+pub fn cuts<'m>(
+    model: &'m Model,
+    catalog: &'m dyn Catalog,
+    requests: &'m [Request],
+) -> impl Iterator<Item = Result<Cut<'m>>> {
+    let mut inlined = 0;
+    requests.iter().map(move |request| {
+        if inlined > MAX_INLINED_NODES {
+            let message = format!("the model's signatures expand past the limit of {MAX_INLINED_NODES} nodes");
+            bail!(Diagnostic::new("too-large", message).help("choose some of them with --signature"));
+        }
+        Cut::new(model, catalog, request).inspect(|cut| inlined += cut.inlined)
+    })
+}
+
+/// Whether `cut` is `serving_default` under another key, as Keras 3's `serve` is. That one comes `first`.
+pub fn repeats_default(cut: &Cut, first: &Cut) -> bool {
+    let declared =
+        |(end, _): &(End, usize)| (end.port.name.clone(), end.declared.dtype, end.declared.tensor_shape.clone());
+    let [outputs, first_outputs] = [cut, first].map(|cut| cut.request.outputs.iter().map(|end| &end.port.name));
+    first.request.key == DEFAULT_SIGNATURE
+        && cut.request.key != DEFAULT_SIGNATURE
+        && outputs.eq(first_outputs)
+        && cut.inputs.iter().map(declared).eq(first.inputs.iter().map(declared))
+        && same_body(&cut.body, &first.body)
+}
+
 impl<'m> Cut<'m> {
-    pub fn new(model: &'m Model, catalog: &'m dyn Catalog, request: &Request) -> Result<Self> {
-        let (mut steps, mut inputs, outputs) = locate(model, catalog, request)?;
+    pub fn new(model: &'m Model, catalog: &'m dyn Catalog, request: &'m Request) -> Result<Self> {
+        let Located { mut steps, mut inputs, outputs, inlined } = locate(model, catalog, request)?;
         mark_writes(&mut steps, &[]);
         let mut fed = FxHashSet::default();
         if let Some((end, _)) = inputs.iter().find(|(_, edge)| !fed.insert(*edge)) {
@@ -42,15 +77,7 @@ impl<'m> Cut<'m> {
             needs[at] = Need::Nothing;
         }
         let body = prune::keep(steps, &needs, &edges(&inputs), &outputs)?;
-        Ok(Self { inputs: inputs.into_iter().map(|(end, edge)| (end, edge.output)).collect(), body })
-    }
-
-    /// Whether the two take inputs of the same names and declared types, and run the same ops on them.
-    pub fn repeats(&self, other: &Cut) -> bool {
-        let declaration =
-            |(end, _): &(End, usize)| (end.port.name.clone(), end.declared.dtype, end.declared.tensor_shape.clone());
-        self.inputs.iter().map(declaration).eq(other.inputs.iter().map(declaration))
-            && same_body(&self.body, &other.body)
+        Ok(Self { request, inlined, inputs: inputs.into_iter().map(|(end, edge)| (end, edge.output)).collect(), body })
     }
 }
 
@@ -62,14 +89,21 @@ fn same_body(a: &Body, b: &Body) -> bool {
 }
 
 fn same_node(a: &NodeDef, b: &NodeDef) -> bool {
-    let covers = |a: &NodeDef, b: &NodeDef| a.declared_attributes().all(|entry| b.attr.contains(entry));
-    // Variables and tables that are described alike still differ.
-    let has_identity = || is_variable(a) || a.attr.iter().any(|entry| entry.key == "shared_name");
-    std::ptr::eq(a, b) || (a.op == b.op && !has_identity() && covers(a, b) && covers(b, a))
+    fn settings(node: &NodeDef) -> Option<FxHashMap<&[u8], &[u8]>> {
+        let settings: FxHashMap<_, _> = node.declared_attributes().collect::<Result<_>>().ok()?;
+        // Variables and tables that are described alike still differ.
+        Some(settings).filter(|settings| !is_variable(node) && !settings.contains_key(&b"shared_name"[..]))
+    }
+    std::ptr::eq(a, b) || (a.op == b.op && settings(a).is_some_and(|own| Some(own) == settings(b)))
 }
 
 /// The steps that a request may need, and where its inputs and outputs are among them.
-type Located<'m> = (Vec<Step<'m>>, Vec<(End, Edge)>, Vec<Edge>);
+struct Located<'m> {
+    steps: Vec<Step<'m>>,
+    inputs: Vec<(End, Edge)>,
+    outputs: Vec<Edge>,
+    inlined: usize,
+}
 
 fn locate<'m>(model: &'m Model, catalog: &'m dyn Catalog, request: &Request) -> Result<Located<'m>> {
     let mut flattener = Flattener::new(model, catalog);
@@ -86,7 +120,7 @@ fn locate<'m>(model: &'m Model, catalog: &'m dyn Catalog, request: &Request) -> 
             flattener.fetch(&end.port.tensor_name)?;
         }
     }
-    let steps = flattener.finish();
+    let (inlined, steps) = (flattener.inlined(), flattener.finish());
     let roles = request.inputs.iter().map(|end| (end, true)).chain(request.outputs.iter().map(|end| (end, false)));
     let edge = |((end, is_input), edge): ((&End, bool), Option<Edge>)| {
         edge.map_or_else(|| inside_call(model, &steps, &end.port.tensor_name, is_input), Ok)
@@ -97,7 +131,7 @@ fn locate<'m>(model: &'m Model, catalog: &'m dyn Catalog, request: &Request) -> 
     if let Some(end) = request.outputs.iter().find(|end| !names.insert(&end.port.name)) {
         bail!(Diagnostic::new("bad-selection", format!("`{}` is given as an output twice", end.port.name)));
     }
-    Ok((steps, request.inputs.iter().cloned().zip(edges).collect(), outputs))
+    Ok(Located { steps, inputs: request.inputs.iter().cloned().zip(edges).collect(), outputs, inlined })
 }
 
 /// Finds a tensor by the name that it has once calls are inlined.

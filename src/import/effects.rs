@@ -1,9 +1,9 @@
 //! Which nodes are variables and tables, and which write them.
 
 use super::Edge;
-use super::flatten::Step;
 use super::graph::{Dataflow, passes_on};
-use super::proto::NodeDef;
+use super::node_def::NodeDef;
+use super::steps::Step;
 
 pub fn is_variable(node: &NodeDef) -> bool {
     matches!(&*node.op, "VarHandleOp" | "VariableV2" | "Variable" | "AutoReloadVariable")
@@ -63,7 +63,7 @@ pub fn mark_writes(steps: &mut [Step], handles: &[bool]) {
             mark_writes(&mut body.steps, &taken[taken.len() - body.arguments..]);
         }
         step.writes = match &step.bodies[..] {
-            _ if step.op != step.node.op => false,
+            _ if !step.runs_node() => false,
             [] => is_writer(step.node) || taken.contains(&true) && !passes_handles(step.op) && !only_reads(step.op),
             bodies => bodies.iter().flat_map(|body| &body.steps).any(|inner| inner.writes),
         };

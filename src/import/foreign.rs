@@ -1,12 +1,14 @@
 //! What it takes to hand a node to another runtime: its definition, and the types of its outputs.
 
 use anyhow::{Context, Result, bail};
+use bytes::Bytes;
 use prost::Message;
 
 use super::Attr;
 use super::attr::{AttrReader, data_dtype};
-use super::flatten::Step;
-use super::proto::{AttrEntry, NodeDef, OpDef};
+use super::node_def::NodeDef;
+use super::proto::{AttrEntry, OpDef, WholeNodeDef, decode};
+use super::steps::Step;
 use crate::ir::Name;
 use crate::tensor::DType;
 
@@ -29,20 +31,23 @@ pub fn describe(step: &Step, op: Option<&OpDef>) -> Result<Foreign> {
         .into_iter()
         .flat_map(|op| &op.attr)
         .filter_map(|attr| Some(AttrEntry { key: attr.name.clone().into(), value: attr.default_value.clone()? }));
-    let mut attr: Vec<AttrEntry> = step.node.attr.iter().rev().cloned().chain(defaults).collect();
+    let entry = |(key, value)| AttrEntry { key: Bytes::copy_from_slice(key), value: Bytes::copy_from_slice(value) };
+    let own: Vec<AttrEntry> = step.node.attributes().map(|found| found.map(entry)).collect::<Result<_>>()?;
+    let mut attr: Vec<AttrEntry> = own.into_iter().rev().chain(defaults).collect();
     attr.sort_by(|a, b| a.key.cmp(&b.key));
     attr.dedup_by(|a, b| a.key == b.key);
-    let whole =
-        NodeDef { name: step.op.into(), op: step.op.into(), input: vec![String::new(); step.inputs.len()], attr };
+    let mut node =
+        WholeNodeDef { name: step.op.into(), op: step.op.into(), input: vec![String::new(); step.inputs.len()], attr };
+    let whole = NodeDef::new(node.encode_to_vec().into())?;
     let shapes =
         whole.attribute("_output_shapes")?.list.and_then(|list| list.shape.iter().map(|shape| shape.sizes()).collect());
     let dtypes =
         output_codes(&whole, op).ok().and_then(|codes| codes.into_iter().map(data_dtype).collect::<Result<_>>().ok());
 
-    let mut node = whole;
     node.attr.retain(|entry| !DROPPED.iter().any(|hint| entry.key == hint));
-    let read =
-        |entry: &AttrEntry| Ok((String::from_utf8_lossy(&entry.key).into(), AttrReader::default().read(&entry.value)?));
+    let read = |entry: &AttrEntry| {
+        Ok((String::from_utf8_lossy(&entry.key).into(), AttrReader::default().read(decode(&entry.value)?)?))
+    };
     Ok(Foreign {
         attrs: node.attr.iter().map(read).collect::<Result<_>>()?,
         definition: node.encode_to_vec(),

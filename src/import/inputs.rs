@@ -5,8 +5,8 @@ use anyhow::{Result, bail};
 use super::Selection;
 use super::attr::data_dtype;
 use super::model::{Model, Reference};
+use super::node_def::NodeDef;
 use super::open::suggesting;
-use super::proto::NodeDef;
 use super::request::End;
 use crate::diagnostic::{Diagnostic, quoted_list};
 use crate::ir::{Port, Type};
@@ -58,7 +58,7 @@ pub fn input_type(
 
 pub fn noted_shape(model: &Model, node: &NodeDef, output: usize) -> Result<Option<Vec<i64>>> {
     let has_shape = node.op.starts_with("Placeholder");
-    let has_scalars = node.op != "Placeholder" || model.producer > LAST_PRODUCER_WITHOUT_SCALARS;
+    let has_scalars = &*node.op != "Placeholder" || model.producer > LAST_PRODUCER_WITHOUT_SCALARS;
     let own = node.attribute("shape")?.shape.and_then(|shape| shape.sizes());
     let hinted = |key| Ok(node.attribute(key)?.list.and_then(|list| list.shape.get(output)?.sizes()));
     match own.filter(|sizes| has_shape && (has_scalars || !sizes.is_empty())) {

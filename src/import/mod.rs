@@ -10,6 +10,7 @@ mod graph;
 mod inputs;
 mod mlir;
 mod model;
+mod node_def;
 mod nodes;
 mod open;
 mod outline;
@@ -17,6 +18,7 @@ mod proto;
 mod prune;
 mod replicas;
 mod request;
+mod steps;
 mod storage;
 mod tables;
 #[cfg(test)]
@@ -29,14 +31,16 @@ use std::path::Path;
 
 use anyhow::Result;
 use attr::AttrReader;
-use cut::Cut;
-use flatten::Step;
+use cut::{Cut, repeats_default};
 pub use foreign::Foreign;
 pub use graph::{Attr, Catalog, Dataflow, Edge, Fallbacks, Graph, Node, Selection, Signature, Source, passes_on};
+#[cfg(fuzzing)]
+pub use mlir::standalone::source_of_module;
 use model::Model;
 pub use open::refuse_lfs_pointer;
 pub use outline::{Outline, OutlinedPort, OutlinedSignature, outline};
-use request::{DEFAULT_SIGNATURE, End, Request, is_placeholder};
+use request::{End, Request, is_placeholder};
+use steps::Step;
 use storage::Storage;
 use variables::{VariableId, Variables};
 
@@ -54,21 +58,28 @@ fn read(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Sou
     let opened = open::open(path, selection.tags.as_deref(), &mut storage)?;
     let model = Model::new(opened.graph, opened.meta)?;
     let requests = request::requests(&model, selection, catalog)?;
-    let cuts = gather(requests.iter().map(|request| Ok((request, Cut::new(&model, catalog, request)?))))?;
-    let inputs: Vec<&Port> = cuts.iter().flat_map(|(_, cut)| &cut.inputs).map(|(end, _)| &end.port).collect();
+    let prefix = selection.checkpoint.as_deref().map(checkpoint::prefix_of).or(opened.checkpoint);
+    let mut variables = Variables::new(&model, catalog, &storage, opened.folder, prefix);
+    let cuts = rayon::in_place_scope(|scope| {
+        if variables.are_restored() {
+            // A fault is found again if a variable is needed.
+            scope.spawn(|_| drop(variables.trace()));
+        }
+        gather(cut::cuts(&model, catalog, &requests))
+    })?;
+    let inputs: Vec<&Port> = cuts.iter().flat_map(|cut| &cut.inputs).map(|(end, _)| &end.port).collect();
     inputs::check_shape_names(selection, &inputs)?;
 
-    let prefix = selection.checkpoint.as_deref().map(checkpoint::prefix_of).or(opened.checkpoint);
-    let variables = Variables::new(&model, catalog, &storage, opened.folder, prefix);
-    let is_frozen = !cuts.iter().flat_map(|(_, cut)| &cut.body.steps).any(|step| step.writes);
+    let is_frozen = !cuts.iter().flat_map(|cut| &cut.body.steps).any(|step| step.writes);
     let mut importer = Importer { model: &model, selection, catalog, variables, is_frozen };
-    let wanted = cuts.iter().filter(|entry| !selection.signatures.is_empty() || !repeats_default(entry, &cuts[0]));
-    let signatures = gather(wanted.map(|(request, cut)| {
+    let is_wanted = |cut| !selection.signatures.is_empty() || !repeats_default(cut, &cuts[0]);
+    let wanted: Vec<bool> = cuts.iter().map(is_wanted).collect();
+    let signatures = gather(cuts.into_iter().zip(wanted).filter(|(_, is_wanted)| *is_wanted).map(|(cut, _)| {
         Ok(Signature {
-            key: request.key.clone(),
+            key: cut.request.key.clone(),
             inputs: cut.inputs.iter().map(|(end, _)| end.port.clone()).collect(),
-            outputs: request.outputs.iter().map(|end| end.port.clone()).collect(),
-            graph: importer.graph(request, cut)?,
+            outputs: cut.request.outputs.iter().map(|end| end.port.clone()).collect(),
+            graph: importer.graph(cut)?,
         })
     }))?;
     Ok(Source { signatures, files: storage.files_read(), declared: model.declared(), fallbacks: selection.fallbacks })
@@ -82,13 +93,6 @@ fn gather<T>(results: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
     found.into_result().map(|()| values)
 }
 
-fn repeats_default((request, cut): &(&Request, Cut), (first, first_cut): &(&Request, Cut)) -> bool {
-    first.key == DEFAULT_SIGNATURE
-        && request.key != DEFAULT_SIGNATURE
-        && request.outputs.iter().map(|end| &end.port.name).eq(first.outputs.iter().map(|end| &end.port.name))
-        && cut.repeats(first_cut)
-}
-
 struct Importer<'m> {
     model: &'m Model,
     selection: &'m Selection,
@@ -98,47 +102,43 @@ struct Importer<'m> {
     is_frozen: bool,
 }
 
-impl<'m> Importer<'m> {
-    fn graph(&mut self, request: &Request, cut: &Cut<'m>) -> Result<Graph> {
+impl Importer<'_> {
+    fn graph(&mut self, cut: Cut) -> Result<Graph> {
         let inputs = gather(cut.inputs.iter().zip(&cut.body.steps).map(|(input, step)| {
             let (model, selection) = (self.model, self.selection);
-            let infer = || (!is_placeholder(step.node)).then(|| self.infer(request, &input.0))?;
+            let infer = || (!is_placeholder(step.node)).then(|| self.infer(cut.request, &input.0))?;
             let ty = inputs::input_type(model, selection, input, step.node, infer);
             Ok(ty.map_err(|error| Diagnostic::from_error("bad-input", error).at_node(&step.name))?)
         }))?;
         let mut variables = cut.body.all_steps();
-        variables.retain(|step| effects::is_variable(step.node) && step.op == step.node.op);
+        variables.retain(|step| effects::is_variable(step.node) && step.runs_node());
         // Together they load in parallel.
-        self.variables.values(&variables)?;
+        self.variables.load(&variables)?;
         let ops = (self.selection.fallbacks != Fallbacks::default()).then_some(&self.model.ops);
-        let graph = nodes::graph_of(&cut.body, &mut AttrReader::default(), ops, &mut |step| self.resource(step))?;
+        let graph = nodes::graph_of(cut.body, &mut AttrReader::default(), ops, &mut |step| self.resource(step))?;
         Ok(Graph { inputs, ..graph })
     }
 
     /// A variable or table, with its identity and what it holds once the model is loaded.
-    fn resource(&mut self, step: &Step<'m>) -> Result<(&'m str, Vec<(Name, Attr)>)> {
-        let mut attrs = vec![("shared_name".into(), Attr::Text(VariableId::of(step.node)?.text()))];
+    fn resource<'s>(&mut self, step: &Step<'s>) -> Result<(&'s str, Vec<(Name, Attr)>)> {
+        let name = || anyhow::Ok(("shared_name".into(), Attr::Text(VariableId::of(step.node)?.text())));
         if effects::is_table(step.node) {
             let [keys, values] = self.variables.table(step.node)?.map(Attr::Tensor);
-            attrs.extend([("keys".into(), keys), ("values".into(), values)]);
-            return Ok((step.op, attrs));
+            return Ok((step.op, vec![name()?, ("keys".into(), keys), ("values".into(), values)]));
         }
-        let value = ("value".into(), Attr::Tensor(self.variables.values(&[step])?.remove(0)));
+        let value = ("value".into(), Attr::Tensor(self.variables.value(step)?));
         if self.is_frozen {
             return Ok(("Const", vec![value]));
         }
-        attrs.extend([
-            value,
-            ("shape".into(), Attr::Shape(step.node.attribute("shape")?.shape.and_then(|shape| shape.sizes()))),
-        ]);
-        Ok((step.op, attrs))
+        let sizes = step.node.attribute("shape")?.shape.and_then(|shape| shape.sizes());
+        Ok((step.op, vec![name()?, value, ("shape".into(), Attr::Shape(sizes))]))
     }
 
     /// The type of an input that is cut from the middle of the graph, from the nodes before it.
     fn infer(&mut self, request: &Request, input: &End) -> Option<Type> {
         let (outputs, whole) = (vec![input.clone()], request.whole.clone());
         let before = Request { outputs, whole, finds_inputs: true, ..Request::default() };
-        let graph = self.graph(&before, &Cut::new(self.model, self.catalog, &before).ok()?).ok()?;
+        let graph = self.graph(Cut::new(self.model, self.catalog, &before).ok()?).ok()?;
         self.catalog.output_type(&graph)
     }
 }

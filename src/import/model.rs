@@ -1,17 +1,22 @@
 //! A graph as its file has it: nodes by name, and a library of functions that are decoded when first called.
 
-use std::cell::OnceCell;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use indexmap::IndexMap;
+use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Attr;
 use super::attr::AttrReader;
-use super::proto::{FunctionDef, FunctionHead, GraphDef, MetaGraphDef, NodeDef, OpDef, OpList, decode};
+use super::node_def::NodeDef;
+use super::proto::{Fields, FunctionDef, GraphDef, MetaGraphDef, OpDef, OpList, decode};
 use crate::diagnostic::Diagnostic;
 use crate::ir::Name;
+
+/// As many nodes as are worth handing to another thread.
+const NODES_PER_TASK: usize = 4096;
 
 /// Nodes by name, in the file's order.
 pub type Nodes = IndexMap<Name, NodeDef, FxBuildHasher>;
@@ -23,7 +28,7 @@ pub struct Model {
     pub producer: i32,
     /// The ops that the file describes. A bare GraphDef describes none.
     pub ops: FxHashMap<String, OpDef>,
-    functions: FxHashMap<String, (Bytes, OnceCell<Function>)>,
+    functions: FxHashMap<String, (Bytes, OnceLock<Function>)>,
 }
 
 pub struct Function {
@@ -49,17 +54,25 @@ pub struct Reference<'a> {
 impl<'a> Reference<'a> {
     pub fn parse(text: &'a str) -> Self {
         let (text, is_control) = text.strip_prefix('^').map_or((text, false), |rest| (rest, true));
-        let numbered = text.rsplit_once(':').and_then(|(rest, index)| Some((rest, index.parse::<u32>().ok()?)));
-        let (text, index) = numbered.unwrap_or((text, 0));
-        let (node, group) = text.split_once(':').map_or((text, None), |(node, group)| (node, Some(group)));
+        let Some(first) = memchr::memchr(b':', text.as_bytes()) else {
+            return Self { node: text, group: None, index: 0, is_control };
+        };
+        let (node, rest) = (&text[..first], &text[first + 1..]);
+        let (group, number) = rest.rsplit_once(':').map_or((None, rest), |(group, number)| (Some(group), number));
+        let (group, index) = number.parse::<u32>().map_or((Some(rest), 0), |index| (group, index));
         Self { node, group, index: index as usize, is_control }
     }
 }
 
-fn by_name(listed: Vec<NodeDef>) -> Result<Nodes> {
+fn by_name(encoded: Vec<Bytes>) -> Result<Nodes> {
+    let listed: Vec<Result<NodeDef>> = match encoded.len() {
+        ..NODES_PER_TASK => encoded.into_iter().map(NodeDef::new).collect(),
+        _ => encoded.into_par_iter().with_min_len(NODES_PER_TASK / 2).map(NodeDef::new).collect(),
+    };
     let mut nodes = Nodes::with_capacity_and_hasher(listed.len(), FxBuildHasher);
     for node in listed {
-        if let Some(earlier) = nodes.insert(node.name.as_str().into(), node) {
+        let node = node?;
+        if let Some(earlier) = nodes.insert(node.name.clone(), node) {
             let error = Diagnostic::new("duplicate-node", format!("two nodes are named `{}`", earlier.name));
             bail!(error.at_node(&earlier.name).help("rename one of them"));
         }
@@ -67,15 +80,21 @@ fn by_name(listed: Vec<NodeDef>) -> Result<Nodes> {
     Ok(nodes)
 }
 
+/// It is the first field of the first field, so the function's nodes are not even skipped.
+fn function_name(encoded: &[u8]) -> Result<String> {
+    let first = |message| Fields(message).numbered(1).next().unwrap_or(Ok(&[]));
+    String::from_utf8(first(first(encoded)?)?.to_vec()).context("a name in the file is not UTF-8")
+}
+
 impl Model {
     pub fn new(graph: GraphDef, meta: MetaGraphDef) -> Result<Self> {
         let mut functions = FxHashMap::default();
         for encoded in graph.library.unwrap_or_default().function {
-            let name = decode::<FunctionHead>(&encoded)?.signature.unwrap_or_default().name;
+            let name = function_name(&encoded)?;
             if functions.get(&name).is_some_and(|(earlier, _)| *earlier != encoded) {
                 bail!(Diagnostic::new("duplicate-function", format!("two functions are named `{name}`")));
             }
-            functions.insert(name, (encoded, OnceCell::new()));
+            functions.insert(name, (encoded, OnceLock::new()));
         }
         let ops: Option<OpList> = meta.meta_info_def.as_ref().map(|info| decode(&info.stripped_op_list)).transpose()?;
         let ops = ops.unwrap_or_default().op.into_iter().map(|op| (op.name.clone(), op)).collect();
@@ -93,7 +112,7 @@ impl Model {
         if let Some(function) = decoded.get() {
             return Ok(function);
         }
-        let function = Function::new(decode(encoded)?).with_context(|| format!("in the function `{name}`"))?;
+        let function = Function::new(name, decode(encoded)?).with_context(|| format!("in the function `{name}`"))?;
         Ok(decoded.get_or_init(|| function))
     }
 
@@ -101,7 +120,7 @@ impl Model {
     pub fn declared(&self) -> FxHashMap<Name, Vec<(Name, Option<Attr>)>> {
         let mut reader = AttrReader::default();
         let mut attrs = |op: &OpDef| {
-            let mut default = |value: &Option<Bytes>| reader.read(value.as_ref()?).ok();
+            let mut default = |value: &Option<Bytes>| reader.read(decode(value.as_ref()?).ok()?).ok();
             op.attr.iter().map(|attr| (attr.name.as_str().into(), default(&attr.default_value))).collect()
         };
         self.ops.values().map(|op| (op.name.as_str().into(), attrs(op))).collect()
@@ -109,7 +128,7 @@ impl Model {
 }
 
 impl Function {
-    fn new(definition: FunctionDef) -> Result<Self> {
+    fn new(name: &str, definition: FunctionDef) -> Result<Self> {
         let signature = definition.signature.unwrap_or_default();
         let mut returned: FxHashMap<_, _> = definition.ret.into_iter().map(|entry| (entry.key, entry.value)).collect();
         let mut result =
@@ -118,12 +137,12 @@ impl Function {
             results: signature.output_arg.iter().map(|output| result(&output.name)).collect::<Result<_>>()?,
             arguments: signature.input_arg.into_iter().map(|argument| argument.name).zip(0..).collect(),
             nodes: by_name(definition.node_def)?,
-            name: signature.name,
+            name: name.into(),
         })
     }
 
     /// The position of the argument that `reference` names, if it names one.
     pub fn argument(&self, reference: Reference) -> Option<usize> {
-        self.arguments.get(reference.node).copied().filter(|_| reference.group.is_none())
+        reference.group.is_none().then(|| self.arguments.get(reference.node).copied())?
     }
 }

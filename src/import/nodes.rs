@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::attr::AttrReader;
 use super::effects::{is_table, is_variable};
-use super::flatten::{Body, Step};
 use super::proto::OpDef;
+use super::steps::{Body, Step};
 use super::{Attr, Graph, Node, foreign, mlir, replicas};
 use crate::diagnostic::Diagnostic;
 use crate::ir::Name;
@@ -18,31 +18,31 @@ pub type Resolver<'a, 'm> = &'a mut dyn FnMut(&Step<'m>) -> Result<(&'m str, Vec
 
 /// With the model's `ops`, nodes also get what custom and Flex operators need.
 pub fn graph_of<'m>(
-    body: &Body<'m>,
+    body: Body<'m>,
     reader: &mut AttrReader,
     ops: Option<&FxHashMap<String, OpDef>>,
     resolve: Resolver<'_, 'm>,
 ) -> Result<Graph> {
     let mut nodes = Vec::with_capacity(body.steps.len());
-    for step in &body.steps {
+    for step in body.steps {
         let described = match step.op {
-            op if op != step.node.op || op == "Placeholder" => Ok((op, Vec::new())),
-            _ if is_variable(step.node) || is_table(step.node) => resolve(step),
+            op if !step.runs_node() || op == "Placeholder" => Ok((op, Vec::new())),
+            _ if is_variable(step.node) || is_table(step.node) => resolve(&step),
             op => reader.of_node(step.node).map(|attrs| (op, attrs)),
         };
         let (op, attrs) =
             described.map_err(|error| Diagnostic::from_error("bad-attribute", error).at_node(&step.name))?;
         let foreign =
-            ops.filter(|_| op != "Const").and_then(|ops| foreign::describe(step, ops.get(op)).ok().map(Arc::new));
-        let bodies = step.bodies.iter().map(|body| graph_of(body, reader, ops, resolve).map(Arc::new));
+            ops.filter(|_| op != "Const").and_then(|ops| foreign::describe(&step, ops.get(op)).ok().map(Arc::new));
+        let bodies = step.bodies.into_iter().map(|body| graph_of(body, reader, ops, resolve).map(Arc::new));
         nodes.push(Node {
             attrs,
             foreign,
             bodies: bodies.collect::<Result<_>>()?,
-            controls: step.controls.clone(),
+            controls: step.controls,
             writes: step.writes,
-            ..Node::new(step.name.clone(), op, step.inputs.clone())
+            ..Node::new(step.name, op, step.inputs)
         });
     }
-    replicas::spell_out(mlir::spell_out(Graph { inputs: Vec::new(), nodes, outputs: body.outputs.clone() })?)
+    replicas::spell_out(mlir::spell_out(Graph { inputs: Vec::new(), nodes, outputs: body.outputs })?)
 }

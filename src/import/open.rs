@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use bytes::Bytes;
 
-use super::proto::{GraphDef, MetaGraphDef, OnnxModel, SavedModel, decode};
+use super::node_def::NodeDef;
+use super::proto::{GraphDef, MetaGraphDef, OnnxModel, SavedModel, damaged, decode};
 use super::storage::Storage;
 use super::text;
 use crate::diagnostic::{Diagnostic, join, near_names, quoted_list};
@@ -165,7 +166,8 @@ fn read(bytes: &Bytes, file: &Path) -> Result<Contents> {
 /// The wire format does not name its message, so each is tried in turn.
 fn read_binary(bytes: &Bytes) -> Result<Contents> {
     let is_name = |name: &str| !name.is_empty() && !name.contains(char::is_control);
-    let is_graph = |graph: &GraphDef| graph.node.first().is_some_and(|node| is_name(&node.name) && is_name(&node.op));
+    let is_node = |encoded: &Bytes| NodeDef::new(encoded.clone()).map(|node| is_name(&node.name) && is_name(&node.op));
+    let is_graph = |graph: &GraphDef| graph.node.first().is_some_and(|first| is_node(first).unwrap_or(false));
     let graph = match decode(bytes) {
         Ok(graph) if is_graph(&graph) => return Ok(Contents::Graph(graph)),
         other => other,
@@ -180,10 +182,7 @@ fn read_binary(bytes: &Bytes) -> Result<Contents> {
         (Ok(model), _) if model.meta_graphs.iter().any(|meta| !meta.graph_def.is_empty()) => {
             Ok(Contents::SavedModel(model))
         }
-        (Err(_), 0x08 | 0x0a) if graph.is_err() && meta.is_err() => {
-            let error = Diagnostic::new("bad-model", "the file is cut short or damaged");
-            bail!(error.help("copy or export the model again"))
-        }
+        (Err(_), 0x08 | 0x0a) if graph.is_err() && meta.is_err() => Err(damaged()),
         _ => Err(not_a_model("this file is not a TensorFlow graph", FORMS)),
     }
 }
@@ -213,7 +212,9 @@ fn with_tags(mut metas: Vec<MetaGraphDef>, wanted: Option<&[String]>) -> Result<
 
 /// Adds the names that `wanted` may be a misspelling of, if there are any.
 pub fn suggesting<'a>(error: Diagnostic, wanted: &str, names: impl IntoIterator<Item = &'a str>) -> Diagnostic {
-    match &near_names(wanted, names)[..] {
+    // Comparing two names takes the product of their lengths.
+    let is_short = |name: &&str| name.len() <= 256;
+    match &near_names(wanted, names.into_iter().filter(is_short).take_while(|_| is_short(&wanted)))[..] {
         [] => error,
         near => error.help(format!("did you mean {}?", join(near.iter().map(|name| format!("`{name}`")), " or "))),
     }

@@ -7,14 +7,14 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 
 use super::attr::plain_dtype;
-use super::cut::Cut;
+use super::cut::{cuts, repeats_default};
 use super::effects::is_variable;
 use super::inputs::{noted_dtype, noted_shape};
 use super::model::{Model, Reference};
-use super::proto::NodeDef;
+use super::node_def::NodeDef;
 use super::request::{End, is_placeholder, requests};
 use super::storage::Storage;
-use super::{Catalog, Selection, open, repeats_default};
+use super::{Catalog, Selection, open};
 use crate::ir::{Port, Type};
 use crate::tensor::DType;
 
@@ -48,10 +48,10 @@ pub fn outline(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Res
     let model = Model::new(opened.graph, opened.meta)?;
     let mut outline = Outline { tag_sets: opened.tag_sets, ..Outline::default() };
     let requests = requests(&model, selection, catalog).unwrap_or_default();
-    let mut cuts = Vec::new();
-    for request in &requests {
-        let inputs: Vec<End> = match Cut::new(&model, catalog, request) {
-            Ok(cut) => cuts.push_mut((request, cut)).1.inputs.iter().map(|(end, _)| end.clone()).collect(),
+    let mut found = Vec::new();
+    for (request, cut) in requests.iter().zip(cuts(&model, catalog, &requests)) {
+        let inputs: Vec<End> = match cut {
+            Ok(cut) => found.push_mut(cut).inputs.iter().map(|(end, _)| end.clone()).collect(),
             Err(_) if request.finds_inputs => {
                 model.nodes.values().filter(|node| is_placeholder(node)).map(|node| End::named(&node.name)).collect()
             }
@@ -61,16 +61,16 @@ pub fn outline(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Res
             [&inputs, &request.outputs].map(|ends| ends.iter().map(|end| port(&model, end)).collect());
         outline.signatures.push(OutlinedSignature { key: request.key.clone(), inputs, outputs });
     }
-    let distinct = cuts.iter().filter(|entry| !repeats_default(entry, &cuts[0]));
-    let mut nodes: Vec<&NodeDef> = distinct.flat_map(|(_, cut)| cut.body.all_steps()).map(|step| step.node).collect();
+    let distinct = found.iter().filter(|cut| !repeats_default(cut, &found[0]));
+    let mut nodes: Vec<&NodeDef> = distinct.flat_map(|cut| cut.body.all_steps()).map(|step| step.node).collect();
     if nodes.is_empty() {
         nodes.extend(model.nodes.values());
     }
     let mut seen = FxHashSet::default();
     for node in nodes {
-        *outline.ops.entry(node.op.clone()).or_default() += 1;
+        *outline.ops.entry(node.op.to_string()).or_default() += 1;
         let weight = weight_type(node).filter(|_| seen.insert(std::ptr::from_ref(node)));
-        outline.weights.extend(weight.map(|ty| (node.name.clone(), ty)));
+        outline.weights.extend(weight.map(|ty| (node.name.to_string(), ty)));
     }
     Ok(outline)
 }

@@ -2,9 +2,12 @@
 //!
 //! A field held as `Bytes as Message` stays undecoded until something needs it.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bytes::Bytes;
 use prost::Message;
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+
+use crate::diagnostic::Diagnostic;
 
 /// How the text format spells a field's value.
 #[derive(Clone, Copy)]
@@ -82,9 +85,44 @@ pub fn data_type_name(code: i32) -> String {
     name.map_or_else(|| format!("number {code}"), |name| format!("DT_{name}"))
 }
 
+pub fn damaged() -> anyhow::Error {
+    Diagnostic::new("bad-model", "the file is cut short or damaged").help("copy or export the model again").into()
+}
+
 /// Decodes a message without copying its `Bytes` fields.
 pub fn decode<M: Message + Default>(bytes: &Bytes) -> Result<M> {
-    M::decode(bytes.clone()).context("the file is cut short or damaged")
+    M::decode(bytes.clone()).map_err(|_| damaged())
+}
+
+/// The fields of an encoded message: each one's number, and its contents if it is text or a message.
+#[derive(Clone)]
+pub struct Fields<'a>(pub &'a [u8]);
+
+impl<'a> Fields<'a> {
+    #[inline]
+    fn read(&mut self) -> Option<(u32, Option<&'a [u8]>)> {
+        let (number, wire_type) = decode_key(&mut self.0).ok()?;
+        if wire_type != WireType::LengthDelimited {
+            return skip_field(wire_type, number, &mut self.0, DecodeContext::default()).ok().map(|()| (number, None));
+        }
+        let length = usize::try_from(decode_varint(&mut self.0).ok()?).ok()?;
+        Some((number, Some(self.0.split_off(..length)?)))
+    }
+
+    /// The contents of each field with the number `wanted`.
+    pub fn numbered(self, wanted: u32) -> impl Iterator<Item = Result<&'a [u8]>> {
+        let own = self.filter(move |field| !matches!(field, Ok((number, _)) if *number != wanted));
+        own.map(|field| field?.1.ok_or_else(damaged))
+    }
+}
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = Result<(u32, Option<&'a [u8]>)>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        (!self.0.is_empty()).then(|| self.read().ok_or_else(damaged).inspect_err(|_| self.0 = &[]))
+    }
 }
 
 /// Yields each message's prost struct and its schema for the text format.
@@ -189,14 +227,15 @@ messages! {
     }
 
     GraphDef {
-        1 node: Vec<NodeDef> = (message, repeated),
+        1 node: Vec<Bytes> as WholeNodeDef = (bytes = "bytes", repeated),
         2 library: Option<FunctionDefLibrary> = (message, optional),
         4 versions: Option<VersionDef> = (message, optional),
     }
     VersionDef {
         1 producer: i32 = (int32),
     }
-    NodeDef {
+    /// For text and for writing. [`super::node_def::NodeDef`] reads one.
+    WholeNodeDef {
         1 name: String = (string),
         2 op: String = (string),
         3 input: Vec<String> = (string, repeated),
@@ -259,13 +298,9 @@ messages! {
     FunctionDefLibrary {
         1 function: Vec<Bytes> as FunctionDef = (bytes = "bytes", repeated),
     }
-    /// As much of a `FunctionDef` as it takes to index the library.
-    FunctionHead {
-        1 signature: Option<Named> = (message, optional),
-    }
     FunctionDef {
         1 signature: Option<OpDef> = (message, optional),
-        3 node_def: Vec<NodeDef> = (message, repeated),
+        3 node_def: Vec<Bytes> as WholeNodeDef = (bytes = "bytes", repeated),
         4 ret: Vec<TextEntry> = (message, repeated),
     }
     TextEntry {
@@ -336,18 +371,5 @@ impl TensorShapeProto {
     /// `None` if the rank is unknown. An open size is -1.
     pub fn sizes(&self) -> Option<Vec<i64>> {
         (!self.unknown_rank).then(|| self.dim.iter().map(|dim| dim.size).collect())
-    }
-}
-
-impl NodeDef {
-    /// The attribute `key`, or an empty value if the node has none.
-    pub fn attribute(&self, key: &str) -> Result<AttrValue> {
-        let entry = self.attr.iter().rfind(|entry| entry.key == key);
-        entry.map_or_else(|| Ok(AttrValue::default()), |entry| decode(&entry.value))
-    }
-
-    /// The attributes other than hints, whose names start with an underscore.
-    pub fn declared_attributes(&self) -> impl Iterator<Item = &AttrEntry> {
-        self.attr.iter().filter(|entry| !entry.key.starts_with(b"_"))
     }
 }

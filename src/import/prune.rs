@@ -1,11 +1,11 @@
 //! Keeps the steps that some outputs and the writes of state need.
 
 use anyhow::{Context, Result, anyhow, bail};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Edge;
-use super::flatten::{Body, Step};
 use super::graph::Dataflow;
+use super::steps::{Body, Step};
 use crate::diagnostic::Diagnostic;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +24,7 @@ fn follows_controls(steps: &[Step]) -> bool {
 /// What is needed of each step. The `fed` tensors are given.
 pub fn needs(steps: &[Step], fed: &[Edge], outputs: &[Edge]) -> Vec<Need> {
     let (mut needs, follows_controls) = (vec![Need::Nothing; steps.len()], follows_controls(steps));
-    let fed: rustc_hash::FxHashSet<&Edge> = fed.iter().collect();
+    let fed: FxHashSet<&Edge> = fed.iter().collect();
     let writes = (0..steps.len()).filter(|&at| steps[at].writes);
     let outputs = outputs.iter().filter(|edge| !fed.contains(edge)).map(|edge| edge.node);
     let mut pending: Vec<(usize, Need)> = writes.chain(outputs).map(|at| (at, Need::Value)).collect();
@@ -45,13 +45,13 @@ pub fn needs(steps: &[Step], fed: &[Edge], outputs: &[Edge]) -> Vec<Need> {
 }
 
 /// Renumbers the needed steps, after one for each `fed` tensor. One that only orders others becomes a `NoOp`.
-pub fn keep<'m>(steps: Vec<Step<'m>>, needs: &[Need], fed: &[Edge], outputs: &[Edge]) -> Result<Body<'m>> {
+pub fn keep<'m>(mut steps: Vec<Step<'m>>, needs: &[Need], fed: &[Edge], outputs: &[Edge]) -> Result<Body<'m>> {
     let input_step = |edge: &Edge| {
         let Step { name, node, .. } = &steps[edge.node];
         let name = if edge.output == 0 { name.clone() } else { format!("{name}:{}", edge.output).into() };
-        Step { op: "Placeholder", ..Step::new(name, node, Vec::new()) }
+        Step::placeholder(name, node)
     };
-    let mut kept: Vec<Step> = fed.iter().map(input_step).collect();
+    let inputs: Vec<Step> = fed.iter().map(input_step).collect();
     let follows_controls = follows_controls(&steps);
     let is_token = |at: usize| needs[at] == Need::Order && Dataflow::of(steps[at].op).is_none();
     let mut places = vec![None; steps.len()];
@@ -64,12 +64,12 @@ pub fn keep<'m>(steps: Vec<Step<'m>>, needs: &[Need], fed: &[Edge], outputs: &[E
         (None, Some((node, false))) => Ok(Edge { node, output: edge.output }),
         (None, None) => Err(anyhow!("a placeholder has no output {}", edge.output)),
     };
-    for (mut step, place) in steps.into_iter().zip(&places) {
+    for (step, place) in steps.iter_mut().zip(&places) {
         match place {
             None => continue,
             Some((_, true)) => {
-                let controls = [step.inputs, step.controls].concat();
-                step = Step { op: "NoOp", controls, ..Step::new(step.name, step.node, Vec::new()) };
+                let controls = [&step.inputs[..], &step.controls].concat();
+                *step = Step { op: "NoOp", controls, ..Step::new(step.name.clone(), step.node, Vec::new()) };
             }
             Some(_) if step.has_unknown_outputs => {
                 let message = format!("`{}` has several outputs whose order is not known", step.op);
@@ -82,10 +82,12 @@ pub fn keep<'m>(steps: Vec<Step<'m>>, needs: &[Need], fed: &[Edge], outputs: &[E
         for edge in step.inputs.iter_mut().chain(&mut step.controls) {
             *edge = moved(edge).with_context(|| format!("in the inputs of `{}`", step.name))?;
         }
-        step.bodies = step.bodies.into_iter().map(Body::pruned).collect::<Result<_>>()?;
-        kept.push(step);
+        step.bodies = std::mem::take(&mut step.bodies).into_iter().map(Body::pruned).collect::<Result<_>>()?;
     }
-    Ok(Body { arguments: fed.len(), steps: kept, outputs: outputs.iter().map(moved).collect::<Result<_>>()? })
+    let mut needs = needs.iter();
+    steps.retain(|_| needs.next() != Some(&Need::Nothing));
+    steps.splice(..0, inputs);
+    Ok(Body { arguments: fed.len(), steps, outputs: outputs.iter().map(moved).collect::<Result<_>>()? })
 }
 
 impl Body<'_> {

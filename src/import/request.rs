@@ -4,8 +4,9 @@ use anyhow::{Result, bail};
 
 use super::effects::{is_variable, is_writer};
 use super::model::{Model, Reference};
+use super::node_def::NodeDef;
 use super::open::suggesting;
-use super::proto::{NodeDef, SignatureEntry, TensorInfo, TensorInfoEntry};
+use super::proto::{SignatureEntry, TensorInfo, TensorInfoEntry};
 use super::{Catalog, Selection};
 use crate::diagnostic::{Diagnostic, quoted_list};
 use crate::ir::Port;
@@ -103,7 +104,7 @@ fn likely_outputs(model: &Model, inputs: &[String], catalog: &dyn Catalog) -> Re
     let nodes = &model.nodes;
     let (mut is_used, mut readers) = (vec![false; nodes.len()], vec![Vec::new(); nodes.len()]);
     for (at, node) in nodes.values().enumerate() {
-        for reference in node.input.iter().map(|input| Reference::parse(input)) {
+        for reference in node.inputs().map(Reference::parse) {
             if let Some(source) = nodes.get_index_of(reference.node) {
                 is_used[source] = true;
                 readers[source].extend((!reference.is_control).then_some(at));
@@ -111,7 +112,9 @@ fn likely_outputs(model: &Model, inputs: &[String], catalog: &dyn Catalog) -> Re
         }
     }
     let mut pending: Vec<usize> = match inputs {
-        [] => (0..nodes.len()).filter(|&at| is_placeholder(&nodes[at]) && nodes[at].name != "saver_filename").collect(),
+        [] => {
+            (0..nodes.len()).filter(|&at| is_placeholder(&nodes[at]) && &*nodes[at].name != "saver_filename").collect()
+        }
         _ => inputs.iter().filter_map(|input| nodes.get_index_of(Reference::parse(input).node)).collect(),
     };
     let mut follows = vec![false; nodes.len()];
@@ -125,7 +128,7 @@ fn likely_outputs(model: &Model, inputs: &[String], catalog: &dyn Catalog) -> Re
     }
     let mut outputs = Vec::new();
     for node in ends.into_iter().map(|at| &nodes[at]) {
-        let name = |output| if output == 0 { node.name.clone() } else { format!("{}:{output}", node.name) };
+        let name = |output| if output == 0 { node.name.to_string() } else { format!("{}:{output}", node.name) };
         outputs.extend((0..output_count(model, node, catalog)?).map(name));
     }
     if outputs.is_empty() {

@@ -1,39 +1,55 @@
 //! The contents of lookup tables, from constants or from files in the model's own folder.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashMap;
 
 use super::attr::data_dtype;
-use super::flatten::{Step, origin};
 use super::model::{Model, Reference};
-use super::proto::{AssetFileDef, NodeDef, decode};
+use super::node_def::NodeDef;
+use super::proto::{AssetFileDef, decode};
+use super::steps::{Step, origin};
 use super::variables::{Variables, assignment, constant};
 use super::{Edge, VariableId};
 use crate::diagnostic::Diagnostic;
 use crate::kernels;
 use crate::tensor::{DType, StringId, Tensor};
 
-pub fn fills_table(node: &NodeDef) -> bool {
+/// For each table found so far, some steps and the position of the one that fills it.
+pub type Fillers<'m> = FxHashMap<VariableId, (Arc<[Step<'m>]>, usize)>;
+
+fn fills_table(node: &NodeDef) -> bool {
     node.op.starts_with("InitializeTable") && !node.op.contains("Dataset") || node.op.starts_with("LookupTableImport")
 }
 
 impl<'m> Variables<'m> {
+    fn note_fillers(&mut self, steps: Vec<Step<'m>>) {
+        let steps: Arc<[Step]> = steps.into();
+        for (at, step) in steps.iter().enumerate().filter(|(_, step)| fills_table(step.node)) {
+            let table = step.inputs.first().map(|&handle| VariableId::of(steps[origin(&steps, handle).node].node));
+            if let Some(Ok(id)) = table {
+                self.fillers.entry(id).or_insert((steps.clone(), at));
+            }
+        }
+    }
+
     /// The keys and values that the init op gives a table. A bare graph names none, so there any initializer counts.
     pub fn table(&mut self, table: &NodeDef) -> Result<[Tensor; 2]> {
         let id = VariableId::of(table)?;
-        let filler_in = |steps: &[Step]| {
-            let is_ours = |edge: &Edge| VariableId::of(steps[origin(steps, *edge).node].node).is_ok_and(|of| of == id);
-            steps.iter().position(|step| fills_table(step.node) && step.inputs.first().is_some_and(is_ours))
-        };
-        let mut steps = self.init_steps()?;
-        if filler_in(&steps).is_none() {
-            steps = self.run(self.model.nodes.values().filter(|node| fills_table(node)).map(|node| &*node.name))?;
+        if !self.fillers.contains_key(&id) {
+            self.note_fillers(self.init_steps()?);
         }
-        let Some(filler) = filler_in(&steps).map(|at| &steps[at]) else {
+        if !self.fillers.contains_key(&id) {
+            let fillers = self.model.nodes.values().filter(|node| fills_table(node));
+            self.note_fillers(self.run(fillers.map(|node| &*node.name))?);
+        }
+        let Some((steps, at)) = self.fillers.get(&id).cloned() else {
             let error = Diagnostic::new("missing-table", "nothing in the model fills this table");
             bail!(error.help("export the model with the table's initializer"));
         };
+        let filler = &steps[at];
         let contents = match filler.inputs[..] {
             [_, file] if filler.op.contains("TextFile") => {
                 let path = self.path_of(&steps, file)?;

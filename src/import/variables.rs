@@ -11,17 +11,20 @@ use rustc_hash::FxHashMap;
 use super::attr::{AttrReader, plain_dtype};
 use super::checkpoint::Checkpoint;
 use super::effects::{is_assignment, is_variable, mark_writes};
-use super::flatten::{Body, Flattener, Step, origin};
+use super::flatten::Flattener;
 use super::model::{Model, Reference};
-use super::proto::{NodeDef, SavedObjectGraph, TrackableObjectGraph, decode};
+use super::node_def::NodeDef;
+use super::proto::{SavedObjectGraph, TrackableObjectGraph, decode};
+use super::steps::{Step, origin};
 use super::storage::Storage;
+use super::tables::Fillers;
 use super::{Attr, Catalog, Edge, nodes, prune};
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Name, Type};
 use crate::tensor::{DType, StringId, Tensor};
 
 /// The signature that names the init op.
-pub const INIT_SIGNATURE: &str = "__saved_model_init_op";
+const INIT_SIGNATURE: &str = "__saved_model_init_op";
 /// The shared name of a variable that is shared with nothing.
 const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
 
@@ -36,7 +39,7 @@ impl VariableId {
     pub fn of(node: &NodeDef) -> Result<Self> {
         let shared = node.attribute("shared_name")?.s.filter(|name| !name.is_empty() && name != ANONYMOUS);
         let container = node.attribute("container")?.s.unwrap_or_default();
-        Ok(Self { container, name: shared.unwrap_or_else(|| node.name.clone().into()) })
+        Ok(Self { container, name: shared.unwrap_or_else(|| Bytes::copy_from_slice(node.name.as_bytes())) })
     }
 
     pub fn text(&self) -> Bytes {
@@ -72,6 +75,9 @@ pub struct Variables<'m> {
     prefix: Option<PathBuf>,
     traced: Option<(Option<Checkpoint<'m>>, Starts)>,
     values: FxHashMap<VariableId, Tensor>,
+    /// The same values by the address of a node, once they are known to suit that node.
+    checked: FxHashMap<usize, Tensor>,
+    pub(super) fillers: Fillers<'m>,
 }
 
 impl<'m> Variables<'m> {
@@ -82,12 +88,25 @@ impl<'m> Variables<'m> {
         folder: PathBuf,
         prefix: Option<PathBuf>,
     ) -> Self {
-        Self { model, catalog, storage, folder, prefix, traced: None, values: FxHashMap::default() }
+        let (values, checked, fillers) = Default::default();
+        Self { model, catalog, storage, folder, prefix, traced: None, values, checked, fillers }
     }
 
-    pub fn values(&mut self, variables: &[&Step]) -> Result<Vec<Tensor>> {
+    /// Whether the model has variables and says how to restore them.
+    pub fn are_restored(&self) -> bool {
+        self.prefix.is_some() && restore_op(self.model).is_some() && self.model.nodes.values().any(is_variable)
+    }
+
+    pub fn value(&mut self, variable: &Step) -> Result<Tensor> {
+        if !self.checked.contains_key(&address(variable)) {
+            self.load(&[variable])?;
+        }
+        Ok(self.checked[&address(variable)].clone())
+    }
+
+    pub fn load(&mut self, variables: &[&Step]) -> Result<()> {
         if variables.is_empty() {
-            return Ok(Vec::new());
+            return Ok(());
         }
         let ids: Vec<_> = variables.iter().map(|step| VariableId::of(step.node)).collect::<Result<_>>()?;
         if self.traced.is_none() {
@@ -109,12 +128,16 @@ impl<'m> Variables<'m> {
         };
         // Collected whole, so that the error reported does not depend on the threads.
         let loaded: Vec<Result<Tensor>> = variables.par_iter().zip(&ids).map(value).collect();
-        let values: Vec<Tensor> = loaded.into_iter().collect::<Result<_>>()?;
-        self.values.extend(ids.into_iter().zip(values.iter().cloned()));
-        Ok(values)
+        for ((step, id), value) in variables.iter().zip(ids).zip(loaded) {
+            let value = value?;
+            self.checked.insert(address(step), value.clone());
+            self.values.insert(id, value);
+        }
+        Ok(())
     }
 
-    fn trace(&mut self) -> Result<()> {
+    /// Finds out where each variable's value is, and reads none.
+    pub fn trace(&mut self) -> Result<()> {
         let checkpoint = self.prefix.as_ref().map(|prefix| Checkpoint::open(prefix, self.storage)).transpose()?;
         let starts = checkpoint.as_ref().map(|found| self.restored(found)).transpose()?.unwrap_or_default();
         self.traced = Some((checkpoint, starts));
@@ -139,7 +162,7 @@ impl<'m> Variables<'m> {
         let (mut starts, mut lists) = (Starts::default(), FxHashMap::default());
         for (step, variable, value) in steps.iter().filter_map(|step| assignment(&steps, step)) {
             let (id, restore) = (VariableId::of(variable)?, &steps[value.node]);
-            if restore.node.op != "RestoreV2" {
+            if &*restore.node.op != "RestoreV2" {
                 starts.extend(named.map(|_| (id, Start::Computed(step.name.clone()))));
                 continue;
             }
@@ -172,10 +195,12 @@ impl<'m> Variables<'m> {
             let value = value.filter(|value| value.dtype() != DType::Str);
             let start = value.map_or_else(|| Start::Computed(step.name.clone()), Start::Constant);
             let operands = step.inputs.iter().map(|&edge| steps[origin(&steps, edge).node].node).enumerate();
-            for (_, variable) in operands.filter(|(at, node)| node.op == "VarHandleOp" || *at == 0 && is_variable(node))
+            for (_, variable) in
+                operands.filter(|(at, node)| &*node.op == "VarHandleOp" || *at == 0 && is_variable(node))
             {
                 let id = VariableId::of(variable)?;
                 self.values.remove(&id);
+                self.checked.clear();
                 self.traced.get_or_insert_default().1.insert(id, start.clone());
             }
         }
@@ -190,14 +215,18 @@ impl<'m> Variables<'m> {
         let reading = |step: &Step<'m>| Step { writes: false, controls: Vec::new(), ..step.clone() };
         let steps: Vec<Step> = steps.iter().map(reading).collect();
         let needs = prune::needs(&steps, &[], &[tensor]);
-        let body: Body = prune::keep(steps, &needs, &[], &[tensor])?;
-        let graph = nodes::graph_of(&body, &mut AttrReader::default(), None, &mut |step| {
-            Ok(("Const", vec![("value".into(), Attr::Tensor(self.values(&[step])?.remove(0)))]))
+        let body = prune::keep(steps, &needs, &[], &[tensor])?;
+        let graph = nodes::graph_of(body, &mut AttrReader::default(), None, &mut |step| {
+            Ok(("Const", vec![("value".into(), Attr::Tensor(self.value(step)?))]))
         })?;
         self.catalog
             .output_value(&graph)
             .context("the model computes this as it loads, with ops that are not supported")
     }
+}
+
+fn address(variable: &Step) -> usize {
+    std::ptr::from_ref(variable.node).addr()
 }
 
 /// The checkpoint keys of the variables that top-level calls capture, by way of TensorFlow 2's object graph.
@@ -211,17 +240,17 @@ fn captured_keys<'m>(model: &'m Model, checkpoint: &Checkpoint) -> Result<Vec<(&
     }
     let encoded = checkpoint.tensor(OBJECTS_KEY, "")?.values::<StringId>()?.first().copied().unwrap_or_default();
     let objects: TrackableObjectGraph = decode(&Bytes::from_owner(encoded.text()))?;
-    let keyed = |(input, &object): (&String, &i32)| {
+    let keyed = |(input, &object): (&str, &i32)| {
         let variable = model.nodes.get(Reference::parse(input).node).filter(|node| is_variable(node))?;
         let mut attributes = objects.nodes.get(usize::try_from(object).ok()?)?.attributes.iter();
         Some((variable, attributes.find(|saved| saved.name == "VARIABLE_VALUE")?.checkpoint_key.clone()))
     };
     let mut keys = Vec::new();
-    for call in model.nodes.values().filter(|node| node.op == "StatefulPartitionedCall") {
+    for call in model.nodes.values().filter(|node| &*node.op == "StatefulPartitionedCall") {
         if let Some(Some(function)) = captures.get(&call.attribute("f")?.func.unwrap_or_default().name) {
             // Captured objects are the last arguments.
-            let arguments = call.input.iter().rev().filter(|input| !Reference::parse(input).is_control);
-            keys.extend(arguments.zip(function.bound_inputs.iter().rev()).filter_map(keyed));
+            let arguments = Vec::from_iter(call.inputs().filter(|input| !Reference::parse(input).is_control));
+            keys.extend(arguments.into_iter().rev().zip(function.bound_inputs.iter().rev()).filter_map(keyed));
         }
     }
     Ok(keys)
@@ -251,7 +280,7 @@ pub fn assignment<'a, 'm>(steps: &[Step<'m>], step: &'a Step<'m>) -> Option<(&'a
 }
 
 pub fn constant(steps: &[Step], edge: Edge) -> Option<Tensor> {
-    let node = Some(steps[origin(steps, edge).node].node).filter(|node| node.op == "Const")?;
+    let node = Some(steps[origin(steps, edge).node].node).filter(|node| &*node.op == "Const")?;
     AttrReader::default().tensor(*node.attribute("value").ok()?.tensor?).ok()
 }
 
@@ -276,7 +305,7 @@ fn check_type(variable: &NodeDef, value: &Tensor) -> Result<()> {
     let dtype = variable.attribute("dtype")?.r#type.and_then(plain_dtype).unwrap_or(value.dtype());
     // In the oldest op an empty shape also means an unknown one.
     let sizes = variable.attribute("shape")?.shape.and_then(|shape| shape.sizes());
-    let sizes = sizes.filter(|sizes| !sizes.is_empty() || variable.op != "Variable");
+    let sizes = sizes.filter(|sizes| !sizes.is_empty() || &*variable.op != "Variable");
     let declared = sizes.map_or_else(|| Type::fixed(dtype, value.shape()), |sizes| Type::declared(dtype, &sizes));
     let error = || Diagnostic::new("bad-checkpoint", format!("the variable is {declared}, but its value is {value}"));
     ensure!(declared.admits(value), error().help("check that the checkpoint was saved from this graph"));

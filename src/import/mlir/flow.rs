@@ -29,6 +29,17 @@ struct Walker<'a> {
     depth: usize,
 }
 
+/// The body of each function by name.
+pub fn functions<'a>(
+    tables: &'a Tables<'a>,
+    module: &'a [Operation<'a>],
+) -> Result<FxHashMap<&'a str, &'a Region<'a>>> {
+    let function = |op: &'a Operation<'a>| {
+        Ok((tables.attributes_of(op)?.text("sym_name")?, op.regions.first().context("a function has no body")?))
+    };
+    module.iter().filter(|op| op.dialect == "vhlo").map(function).collect()
+}
+
 pub fn main_graph<'a>(
     tables: &'a Tables<'a>,
     module: &'a [Operation<'a>],
@@ -36,10 +47,7 @@ pub fn main_graph<'a>(
     platform: Option<usize>,
     budget: &'a mut usize,
 ) -> Result<Graph> {
-    let function = |op: &'a Operation<'a>| {
-        Ok((tables.attributes_of(op)?.text("sym_name")?, op.regions.first().context("a function has no body")?))
-    };
-    let functions = module.iter().filter(|op| op.dialect == "vhlo").map(function).collect::<Result<_>>()?;
+    let functions = functions(tables, module)?;
     let mut walker = Walker { tables, functions, names: FxHashMap::default(), budget, depth: 0 };
     let main = walker.function("main")?;
     let (mut draft, inputs) = Draft::new(&call.name, call.inputs.len());

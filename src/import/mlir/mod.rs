@@ -7,6 +7,8 @@ mod elementwise;
 mod flow;
 mod idioms;
 mod reducers;
+#[cfg(any(test, fuzzing))]
+pub mod standalone;
 mod tensors;
 #[cfg(test)]
 mod tests;

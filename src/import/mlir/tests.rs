@@ -71,7 +71,7 @@ fn is_in_order(graph: &Graph) -> bool {
 fn damaged_bytecode_gives_an_error_or_a_sound_graph() {
     let mut random = fastrand::Rng::with_seed(1);
     for module in ["0.9.0", "0.14.0", "1.13.0"].map(stored) {
-        assert!(is_in_order(&spelled_out(&module, 9).unwrap()));
+        assert!(is_in_order(&standalone::source_of_module(&module.clone().into()).unwrap().signatures[0].graph));
         for at in 0..module.len() {
             assert!(spelled_out(&module[..at], 9).is_err(), "cut at {at}");
             for byte in [0, module[at].wrapping_add(2), module[at].wrapping_sub(2), random.u8(..)] {

@@ -94,14 +94,18 @@ fn signatures_are_sorted_and_a_repeat_is_left_out() {
 
 #[test]
 fn broken_graphs_are_refused() {
-    let functions = [function("f", "a", "b = g a", "b:r0:0"), function("g", "a", "b = f a", "b:r0:0")];
+    let functions = [
+        function("f", "a", "b = g a", "b:r0:0"),
+        function("g", "a", "b = f a", "b:r0:0"),
+        function("same", "a", "", "a"),
+    ];
     for (lines, expected) in [
         ("y = Neg z; z = Neg y", "has a cycle"),
         ("y = Neg x ^y", "has a cycle"),
         ("logits = Neg x; y = Neg logit", "did you mean `logits`?"),
         ("y = Neg x; y = Exp x", "two nodes are named `y`"),
         ("y = f x", "the function `f` is recursive"),
-        ("y = f x x", "takes 1 arguments, but is given 2"),
+        ("y = same x x", "takes 1 arguments, but is given 2"),
         ("y = PartitionedCall x f=h", "no function `h`"),
         ("z = Neg x", "error[unknown-output]: the graph has no node `y`"),
     ] {

@@ -3,6 +3,7 @@
 mod scanner;
 #[cfg(test)]
 mod tests;
+mod unescape;
 
 use std::path::Path;
 
@@ -11,7 +12,7 @@ use bytes::Bytes;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 use rayon::prelude::*;
-use scanner::{Parsed, Scanner, SyntaxError, boolean, integer, real};
+use scanner::{Parsed, Scanner, SyntaxError, boolean, integer, line_end, real};
 
 use super::proto::{Described, Field, Kind, Schema};
 use crate::diagnostic::Diagnostic;
@@ -27,7 +28,7 @@ pub fn parse<M: Described + Message + Default>(text: &[u8], file: &Path) -> Resu
     // A cut inside a nested message leaves brackets unmatched, so pieces that all parse were cut between fields.
     let pieces = match &pieces(text)[..] {
         [_] => None,
-        several => several.par_iter().map(|piece| to_wire(piece, schema()).ok()).collect(),
+        several => several.par_iter().with_max_len(1).map(|piece| to_wire(piece, schema()).ok()).collect(),
     };
     let pieces: Vec<Bytes> = match pieces {
         Some(pieces) => pieces,
@@ -51,15 +52,13 @@ pub fn identify(text: &[u8], schemas: &[Schema]) -> Option<usize> {
 }
 
 /// Cuts a large GraphDef where a line starts a node.
-fn pieces(mut text: &[u8]) -> Vec<&[u8]> {
-    let mut pieces = Vec::new();
-    while let Some(found) = text.get(PIECE_SIZE..).and_then(|rest| memchr::memmem::find(rest, b"\nnode {")) {
-        let (piece, rest) = text.split_at(PIECE_SIZE + found);
-        pieces.push(piece);
-        text = rest;
+fn pieces(text: &[u8]) -> Vec<&[u8]> {
+    if text.len() <= PIECE_SIZE {
+        return vec![text];
     }
-    pieces.push(text);
-    pieces
+    let cut = |(at, span)| Some(at * PIECE_SIZE + memchr::memmem::find(span, b"\nnode {")?);
+    let cuts: Vec<usize> = text.par_chunks(PIECE_SIZE).enumerate().skip(1).filter_map(cut).collect();
+    [&[0], &cuts[..], &[text.len()]].concat().windows(2).map(|ends| &text[ends[0]..ends[1]]).collect()
 }
 
 fn to_wire(text: &[u8], schema: Schema) -> Parsed<Bytes> {
@@ -70,11 +69,13 @@ fn to_wire(text: &[u8], schema: Schema) -> Parsed<Bytes> {
 
 fn describe(error: SyntaxError, text: &[u8], file: &Path) -> Diagnostic {
     const SHOWN: usize = 50;
-    let (before, after) = text.split_at(error.at.min(text.len()));
-    let line = memchr::memchr_iter(b'\n', before).count() + 1;
-    let before = &before[memchr::memrchr(b'\n', before).map_or(0, |at| at + 1)..];
+    let at = error.at.min(text.len());
+    let (before, after) = (&text[..at], &text[at..line_end(text, at)]);
+    let ends_line = |&end: &usize| !text[end..].starts_with(b"\r\n");
+    let line = memchr::memchr2_iter(b'\n', b'\r', before).filter(ends_line).count() + 1;
+    let before = &before[memchr::memrchr2(b'\n', b'\r', before).map_or(0, |end| end + 1)..];
     let column = before.iter().filter(|&&byte| byte & 0xc0 != 0x80).count() + 1;
-    let after = after.iter().take(SHOWN).take_while(|&&byte| byte != b'\n');
+    let after = after.iter().take(SHOWN);
     let shown: Vec<u8> = before[before.len().saturating_sub(SHOWN)..].iter().chain(after).copied().collect();
     let mut diagnostic = Diagnostic::new("bad-syntax", error.message);
     diagnostic.file = Some(format!("{}:{line}:{column}", file.display()));

@@ -1,7 +1,6 @@
 //! The tokens of protobuf's text format.
 
-/// How many bytes of a string are decoded at once.
-const WINDOW: usize = 256;
+use super::unescape;
 
 /// What is wrong, and at which byte.
 #[derive(Debug)]
@@ -20,27 +19,6 @@ pub struct Scanner<'a> {
 /// The letters of one-letter escapes, and what they stand for.
 const ESCAPES: (&[u8], &[u8]) = (b"abfnrtv\\'\"?", b"\x07\x08\x0c\n\r\t\x0b\\'\"?");
 
-/// For each position, the byte that a character starting there would stand for, and its width. The width is zero
-/// at the end of the string and at a rare escape. In weights plain bytes and escapes alternate at random, which
-/// defeats branch prediction; this has no branches, and compiles to vector instructions.
-fn decode_everywhere(text: &[u8; WINDOW + 3], quote: u8) -> ([u8; WINDOW], [u8; WINDOW]) {
-    let mask = |condition: bool| u8::from(condition).wrapping_neg();
-    let (mut values, mut widths) = ([0; WINDOW], [0; WINDOW]);
-    for at in 0..WINDOW {
-        let (first, letter) = (text[at], text[at + 1]);
-        let [high, middle, low] = [letter ^ b'0', text[at + 2] ^ b'0', text[at + 3] ^ b'0'];
-        let escaped = mask(first == b'\\');
-        let plain = !(escaped | mask(first == quote) | mask(first == b'\n'));
-        let octal = escaped & mask(high & !3 | (middle | low) & !7 == 0);
-        let control = mask(letter == b'n') & b'\n' | mask(letter == b'r') & b'\r' | mask(letter == b't') & b'\t';
-        let symbol = (mask(letter == b'\\') | mask(letter == b'"') | mask(letter == b'\'')) & letter;
-        let short = escaped & (control | symbol);
-        values[at] = plain & first | short | octal & (high << 6 | middle << 3 | low);
-        widths[at] = plain & 1 | mask(short != 0) & 2 | octal & 4;
-    }
-    (values, widths)
-}
-
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a [u8]) -> Self {
         Self { text, at: 0 }
@@ -51,7 +29,7 @@ impl<'a> Scanner<'a> {
         loop {
             match *self.text.get(self.at)? {
                 b' ' | b'\t'..=b'\r' => self.at += 1,
-                b'#' => self.at = memchr::memchr(b'\n', &self.text[self.at..]).map_or(self.text.len(), |n| self.at + n),
+                b'#' => self.at = line_end(self.text, self.at),
                 byte => return Some(byte),
             }
         }
@@ -114,40 +92,20 @@ impl<'a> Scanner<'a> {
             let (opening, quote) = (self.at, self.text[self.at]);
             self.at += 1;
             loop {
+                self.at += unescape::common_run(&self.text[self.at..], quote, out);
                 let byte = self.text.get(self.at).copied();
                 self.at += 1;
                 match byte {
                     None | Some(b'\n') => {
                         return Err(SyntaxError { at: opening, message: "this string never ends".into() });
                     }
-                    Some(b'\\') => {
-                        self.escape(out)?;
-                        self.printed_bytes(quote, out);
-                    }
+                    Some(b'\\') => self.escape(out)?,
                     Some(byte) if byte == quote => break,
                     Some(byte) => out.push(byte),
                 }
             }
         }
         Ok(())
-    }
-
-    /// Reads on for as long as there are plain bytes and the escapes that TensorFlow prints.
-    fn printed_bytes(&mut self, quote: u8, out: &mut Vec<u8>) {
-        while let Some(window) = self.text[self.at..].first_chunk() {
-            let (values, widths) = decode_everywhere(window, quote);
-            let (mut at, mut picked, mut count) = (0, [0; WINDOW], 0);
-            while at < WINDOW && widths[at] != 0 {
-                picked[count % WINDOW] = values[at];
-                count += 1;
-                at += usize::from(widths[at]);
-            }
-            out.extend_from_slice(&picked[..count]);
-            self.at += at;
-            if at < WINDOW {
-                return;
-            }
-        }
     }
 
     /// Reads any escape, from just after its backslash.
@@ -183,6 +141,11 @@ impl<'a> Scanner<'a> {
         self.at += count;
         (count >= least).then_some(value)
     }
+}
+
+/// Where the line that has the byte `at` ends.
+pub fn line_end(text: &[u8], at: usize) -> usize {
+    memchr::memchr2(b'\n', b'\r', &text[at..]).map_or(text.len(), |found| at + found)
 }
 
 /// Decimal, hexadecimal or octal.

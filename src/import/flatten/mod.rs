@@ -1,0 +1,268 @@
+//! Puts the nodes that some tensors need into one list, in program order, with calls inlined.
+
+mod calls;
+mod expansion;
+
+use anyhow::{Context, Result, bail};
+use expansion::Expansion;
+use rustc_hash::FxHashMap;
+
+use super::graph::Dataflow;
+use super::model::{Function, Model, Nodes, Reference};
+use super::node_def::{Inputs, NodeDef};
+use super::open::suggesting;
+use super::steps::Step;
+use super::{Catalog, Edge};
+use crate::diagnostic::Diagnostic;
+use crate::ir::Name;
+
+/// The top-level graph, or one call of a function.
+struct Scope<'m> {
+    nodes: &'m Nodes,
+    function: Option<&'m Function>,
+    arguments: Vec<Edge>,
+    /// What goes before the names of its nodes.
+    prefix: String,
+    states: Vec<State>,
+    /// Tensors whose values are given, by node and output.
+    fed: FxHashMap<(usize, usize), Edge>,
+    /// Whether Switch nodes here or in a caller may keep a call from running.
+    has_switches: bool,
+    /// The step that runs if and when this call does, where there are such nodes.
+    gate: Option<Edge>,
+}
+
+#[derive(Clone)]
+enum State {
+    New,
+    /// Waiting for its inputs.
+    Open,
+    Step(usize),
+    /// Its outputs may come from other steps. A branch or loop also has a step of its own.
+    Forwards(Vec<Edge>, Option<usize>),
+}
+
+enum Lookup {
+    Found(Edge),
+    /// The node has run once these have, and only that was asked.
+    Ran(Vec<Edge>),
+    Needs(usize),
+}
+
+pub struct Flattener<'m> {
+    inliner: Inliner<'m>,
+    top: Scope<'m>,
+}
+
+struct Inliner<'m> {
+    model: &'m Model,
+    catalog: &'m dyn Catalog,
+    steps: Vec<Step<'m>>,
+    expansion: Expansion<'m>,
+    /// The output name first used for each step whose op declares none.
+    assumed_groups: FxHashMap<usize, &'m str>,
+}
+
+impl<'m> Scope<'m> {
+    fn new(nodes: &'m Nodes, function: Option<&'m Function>, arguments: Vec<Edge>, prefix: String) -> Self {
+        let has_switches = nodes.values().any(|node| Dataflow::of(&node.op) == Some(Dataflow::Switch));
+        let (states, fed) = (vec![State::New; nodes.len()], FxHashMap::default());
+        Self { nodes, function, arguments, prefix, states, fed, has_switches, gate: None }
+    }
+
+    fn name(&self, at: usize) -> Name {
+        let name = &self.nodes.keys()[at];
+        if self.prefix.is_empty() { name.clone() } else { [&self.prefix, &**name].concat().into() }
+    }
+
+    fn position(&self, name: &str) -> Result<usize> {
+        self.nodes.get_index_of(name).ok_or_else(|| {
+            let error = Diagnostic::new("missing-node", format!("the graph has no node `{name}`"));
+            suggesting(error, name, self.nodes.keys().map(|name| &**name)).into()
+        })
+    }
+}
+
+impl<'m> Flattener<'m> {
+    pub fn new(model: &'m Model, catalog: &'m dyn Catalog) -> Self {
+        let (steps, expansion, assumed_groups) = Default::default();
+        let inliner = Inliner { model, catalog, steps, expansion, assumed_groups };
+        Self { inliner, top: Scope::new(&model.nodes, None, Vec::new(), String::new()) }
+    }
+
+    /// Takes a top-level tensor as given, so that nothing before it is looked at.
+    pub fn feed(&mut self, tensor: &str) -> Result<Edge> {
+        let reference = Reference::parse(tensor);
+        let at = self.top.position(reference.node)?;
+        let step = Step::placeholder(self.top.name(at), &self.top.nodes[at]);
+        let edge = || Edge { node: self.inliner.push(step), output: reference.index };
+        Ok(*self.top.fed.entry((at, reference.index)).or_insert_with(edge))
+    }
+
+    /// Adds the steps that compute a top-level tensor.
+    pub fn fetch(&mut self, tensor: &str) -> Result<Edge> {
+        let Reference { node, index, is_control, .. } = Reference::parse(tensor);
+        let node = &self.top.nodes[self.top.position(node)?].name;
+        self.inliner.fetch(&mut self.top, Reference { node, group: None, index, is_control })
+    }
+
+    /// Adds the steps that run a top-level node.
+    pub fn run(&mut self, node: &str) -> Result<()> {
+        let at = self.top.position(Reference::parse(node).node)?;
+        self.inliner.run(&mut self.top, vec![at])
+    }
+
+    /// How many nodes calls have added.
+    pub fn inlined(&self) -> usize {
+        self.inliner.expansion.nodes
+    }
+
+    pub fn finish(self) -> Vec<Step<'m>> {
+        self.inliner.steps
+    }
+}
+
+impl<'m> Inliner<'m> {
+    fn push(&mut self, step: Step<'m>) -> usize {
+        self.steps.push(step);
+        self.steps.len() - 1
+    }
+
+    fn fetch(&mut self, scope: &mut Scope<'m>, tensor: Reference<'m>) -> Result<Edge> {
+        loop {
+            match self.look_up(scope, tensor)? {
+                Lookup::Found(edge) => return Ok(edge),
+                Lookup::Needs(at) => self.run(scope, vec![at])?,
+                Lookup::Ran(_) => bail!("`^{}` is not a tensor", tensor.node),
+            }
+        }
+    }
+
+    /// Runs the `roots` from the last to the first, each after all that it depends on. Only calls recurse, and their
+    /// depth is limited.
+    fn run(&mut self, scope: &mut Scope<'m>, mut roots: Vec<usize>) -> Result<()> {
+        let nodes = scope.nodes;
+        // Each waiting node, with the inputs still to look up and its step so far.
+        let mut waiting: Vec<(usize, Inputs, Step)> = Vec::new();
+        let (mut next, mut back_edges) = (None, Vec::new());
+        loop {
+            if let Some(at) = next.take().or_else(|| waiting.is_empty().then(|| roots.pop())?) {
+                if let State::New = scope.states[at] {
+                    scope.states[at] = State::Open;
+                    let inputs = nodes[at].inputs();
+                    let step = Step::new(scope.name(at), &nodes[at], Vec::with_capacity(inputs.len()));
+                    waiting.push((at, inputs, Step { controls: scope.gate.into_iter().collect(), ..step }));
+                }
+                continue;
+            }
+            let Some((at, mut pending, mut step)) = waiting.pop() else { break };
+            let at_node = |error, scope: &Scope| Diagnostic::from_error("bad-graph", error).at_node(&scope.name(at));
+            let (is_merge, mut rest) = (Dataflow::of(step.op) == Some(Dataflow::Merge), pending.clone());
+            while let Some(input) = rest.next() {
+                let reference = Reference::parse(input);
+                // The edge that closes a loop is added once the loop's body has run.
+                if is_merge
+                    && let Some((from, _, source)) = nodes.get_full(reference.node)
+                    && Dataflow::of(&source.op) == Some(Dataflow::NextIteration)
+                {
+                    roots.push(from);
+                    back_edges.push((from, at));
+                } else {
+                    match self.look_up(scope, reference).map_err(|error| at_node(error, scope))? {
+                        Lookup::Found(edge) => step.inputs.push(edge),
+                        Lookup::Ran(edges) => step.controls.extend(edges),
+                        Lookup::Needs(earlier) => {
+                            next = Some(earlier);
+                            break;
+                        }
+                    }
+                }
+                pending = rest.clone();
+            }
+            match next {
+                Some(_) => waiting.push((at, pending, step)),
+                None => scope.states[at] = self.add(step, scope).map_err(|error| at_node(error, scope))?,
+            }
+        }
+        for (from, to) in back_edges {
+            if let (&State::Step(node), &State::Step(merge)) = (&scope.states[from], &scope.states[to]) {
+                self.steps[merge].inputs.push(Edge { node, output: 0 });
+            }
+        }
+        Ok(())
+    }
+
+    fn look_up(&mut self, scope: &Scope<'m>, reference: Reference<'m>) -> Result<Lookup> {
+        let given = match scope.function.and_then(|function| function.argument(reference)) {
+            Some(argument) => *scope.arguments.get(argument).context("a function has two arguments of one name")?,
+            None => {
+                let at = scope.position(reference.node)?;
+                match scope.fed.get(&(at, reference.index)) {
+                    Some(&fed) => fed,
+                    None => return self.look_up_output(scope, at, reference),
+                }
+            }
+        };
+        Ok(if reference.is_control { Lookup::Ran(Vec::new()) } else { Lookup::Found(given) })
+    }
+
+    fn look_up_output(&mut self, scope: &Scope<'m>, at: usize, reference: Reference<'m>) -> Result<Lookup> {
+        let node = &scope.nodes[at];
+        let start = || reference.group.map_or(Ok(Some(0)), |group| self.group_start(node, group));
+        Ok(Lookup::Found(match &scope.states[at] {
+            State::New => return Ok(Lookup::Needs(at)),
+            State::Open => {
+                let message = format!("the graph has a cycle: `{}` depends on itself", scope.name(at));
+                bail!(Diagnostic::new("cycle", message))
+            }
+            State::Forwards(edges, None) if reference.is_control => {
+                self.expansion.add_bytes(size_of_val(&edges[..]))?;
+                return Ok(Lookup::Ran(edges.clone()));
+            }
+            &State::Step(step) | &State::Forwards(_, Some(step)) if reference.is_control => {
+                // A Switch runs whichever way it goes.
+                let is_switch = Dataflow::of(&node.op) == Some(Dataflow::Switch);
+                let inputs = self.steps[step].inputs.iter().take(2).copied();
+                return Ok(Lookup::Ran(if is_switch {
+                    inputs.collect()
+                } else {
+                    vec![Edge { node: step, output: 0 }]
+                }));
+            }
+            State::Forwards(edges, _) => {
+                let output = start()?.unwrap_or(0) + reference.index;
+                *edges.get(output).with_context(|| format!("`{}` has no output {output}", scope.name(at)))?
+            }
+            &State::Step(step) => {
+                let start = start()?;
+                if let (None, Some(group)) = (start, reference.group) {
+                    self.steps[step].has_unknown_outputs |= *self.assumed_groups.entry(step).or_insert(group) != group;
+                }
+                Edge { node: step, output: start.unwrap_or(0) + reference.index }
+            }
+        }))
+    }
+
+    /// The number of the first output in a named group, unless the op declares no names.
+    fn group_start(&self, node: &NodeDef, group: &str) -> Result<Option<usize>> {
+        let names = self.catalog.output_names(&node.op);
+        let start = if self.model.has_function(&node.op) {
+            self.model.function(&node.op)?.results.get_index_of(group)
+        } else if !names.is_empty() {
+            names.iter().position(|name| *name == group)
+        } else if let Some(op) = self.model.ops.get(&*node.op) {
+            let mut start = 0;
+            for earlier in op.output_arg.iter().take_while(|output| output.name != group) {
+                start += match (&*earlier.number_attr, &*earlier.type_list_attr) {
+                    ("", "") => 1,
+                    ("", types) => node.attribute(types)?.list.unwrap_or_default().r#type.len(),
+                    (count, _) => u32::try_from(node.attribute(count)?.i.unwrap_or(1))? as usize,
+                };
+            }
+            op.output_arg.iter().any(|output| output.name == group).then_some(start)
+        } else {
+            return Ok(None);
+        };
+        start.map(Some).with_context(|| format!("`{}` ({}) has no output named `{group}`", node.name, node.op))
+    }
+}
