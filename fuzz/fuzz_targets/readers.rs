@@ -1,37 +1,116 @@
-//! Feeds bytes to the reader that READER names. Any error will do; a panic, a hang or a huge allocation will not.
+//! Feeds bytes to the reader that READER names, and what it reads to the stages after it.
+//! Any error will do; a panic, a hang or a huge allocation will not.
 #![no_main]
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::{env, fs};
 
-use tf2lite::dump::Dump;
-use tf2lite::import::{self, Selection};
+use bytes::Bytes;
+use prost::encoding::decode_varint;
+use tf2lite::dump::{Difference, Dump, dot};
+use tf2lite::import::{self, Selection, Source, tflite};
+use tf2lite::ir::Graph;
 use tf2lite::legalize::OpCatalog;
+use tf2lite::progress::Progress;
+use tf2lite::tensor::Tensor;
+use tf2lite::{runtime, target};
 
-static READER: LazyLock<String> = LazyLock::new(|| std::env::var("READER").expect("set READER"));
+static READER: LazyLock<String> = LazyLock::new(|| env::var("READER").expect("set READER"));
 static FOLDER: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
 
-fn read_model(path: &Path, selection: &Selection) {
-    if let Ok(source) = import::load(path, selection, &OpCatalog) {
-        drop(tf2lite::legalize::lower_model(&source));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| match READER.as_str() {
+    "pbtxt" | "pb" => graph(bytes),
+    "checkpoint" => checkpoint(bytes),
+    "mlir" => import::source_of_module(&Bytes::copy_from_slice(bytes)).into_iter().for_each(translate),
+    "tflite" => converted(bytes),
+    "dump" => dump(bytes),
+    other => panic!("READER is `{other}`, and not pbtxt, pb, checkpoint, mlir, tflite or dump"),
+});
+
+fn stored(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../testdata").join(path)
+}
+
+fn written(name: &str, bytes: &[u8]) -> PathBuf {
+    let path = FOLDER.path().join(name);
+    fs::write(&path, bytes).unwrap();
+    path
+}
+
+fn translate(source: Source) {
+    drop(tf2lite::translate(&source, target::Device::default(), None, &Progress::default()));
+}
+
+fn graph(bytes: &[u8]) {
+    let (path, selection) = (written("model", bytes), Selection::default());
+    if import::outline(&path, &selection, &OpCatalog).is_ok() {
+        import::load(&path, &selection, &OpCatalog).into_iter().for_each(translate);
     }
 }
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let path = FOLDER.path().join("weights.index");
-    std::fs::write(&path, bytes).unwrap();
-    match READER.as_str() {
-        // Graphs as text or protobuf, and the MLIR bytecode inside them.
-        "graph" => read_model(&path, &Selection::default()),
-        "checkpoint" => {
-            let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../testdata/models/graph_and_checkpoint");
-            let data = "weights.data-00000-of-00001";
-            std::fs::copy(stored.join(data), FOLDER.path().join(data)).unwrap();
-            let selection = Selection { outputs: vec!["y".into()], checkpoint: Some(path), ..Selection::default() };
-            read_model(&stored.join("weights.meta"), &selection);
-        }
-        // A .tflite file or a dump.
-        "converted" => drop(Dump::load(&path)),
-        other => panic!("READER is `{other}`, and not graph, checkpoint or converted"),
+/// The bytes are an index. Checksums would turn away nearly every change, so they are put right or not checked.
+fn checkpoint(bytes: &[u8]) {
+    static MODEL: LazyLock<PathBuf> = LazyLock::new(|| {
+        let data = "weights.data-00000-of-00001";
+        written(data, &fs::read(stored("models/graph_and_checkpoint").join(data)).unwrap());
+        stored("models/graph_and_checkpoint/weights.meta")
+    });
+    let mut index = bytes.to_vec();
+    seal_blocks(&mut index);
+    let checkpoint = Some(written("weights.index", &index));
+    let selection = Selection { outputs: vec!["y".into()], checkpoint, skips_checksums: true, ..Selection::default() };
+    import::load(&MODEL, &selection, &OpCatalog).into_iter().for_each(translate);
+}
+
+fn seal_blocks(index: &mut [u8]) -> Option<()> {
+    fn numbers<const N: usize>(bytes: &mut &[u8]) -> [usize; N] {
+        [(); N].map(|()| decode_varint(bytes).unwrap_or(0) as u32 as usize)
     }
-});
+    let [_, _, offset, size] = numbers(&mut &index.last_chunk::<48>()?[..]);
+    let mut blocks = vec![[offset, size]];
+    let mut entries = index.get(offset..offset + size)?;
+    while let [_, key, value @ 1..] = numbers(&mut entries) {
+        blocks.push(numbers(&mut entries.split_off(..key + value).map_or(&[][..], |entry| &entry[key..])));
+    }
+    for [offset, size] in blocks.into_iter().rev().take(64) {
+        let (block, checksum) = index.get_mut(offset..offset + size + 5)?.split_last_chunk_mut()?;
+        *checksum = crc32c::crc32c(block).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes();
+    }
+    Some(())
+}
+
+fn converted(bytes: &[u8]) {
+    let file = Bytes::copy_from_slice(bytes);
+    let Ok((model, _)) = tflite::read_part(&file, &[]) else { return };
+    drop(dot(&model));
+    let listed = || Dump::of(&file, &[]).unwrap();
+    let parsed = Dump::load(&written("dump", listed().into_text().as_bytes())).unwrap();
+    assert!(Difference::between(parsed, listed()).is_empty(), "a file differs from its own dump");
+    for signature in model.signatures.iter().filter(|signature| is_quick(&signature.graph)) {
+        let graph = &signature.graph;
+        let zeros = |&input| Tensor::zeros(graph[input].dtype, &sizes(&graph[input]));
+        if let Ok(inputs) = graph.inputs.iter().map(zeros).collect::<Result<Vec<_>, _>>() {
+            drop(runtime::Device::Cpu.engine().unwrap().call(graph, &inputs, None));
+        }
+    }
+}
+
+fn sizes(ty: &tf2lite::ir::Type) -> Vec<usize> {
+    ty.sizes().iter().map(|size| size.unsigned_abs() as usize).collect()
+}
+
+/// A sound file may take any time to run, if it has a loop or large tensors.
+fn is_quick(graph: &Graph) -> bool {
+    graph.with_subgraphs().into_iter().all(|graph| {
+        let mut values = graph.inputs.iter().chain(graph.nodes().iter().flat_map(|node| &node.outputs));
+        values.all(|&value| sizes(&graph[value]).iter().product::<usize>() <= 1 << 14)
+            && graph.nodes().iter().all(|node| node.op.name() != "WHILE")
+    })
+}
+
+fn dump(bytes: &[u8]) {
+    let Ok(parsed) = Dump::load(&written("dump", bytes)) else { return };
+    let other = Dump::load(&stored("dumps/written_variables.v1.golden")).unwrap();
+    drop(Difference::between(other, parsed).to_string());
+}
