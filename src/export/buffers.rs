@@ -19,7 +19,7 @@ const LENGTH_BYTES: u64 = 4;
 /// The file is written in aligned blocks of a huge page. The system then caches it in few pieces, which makes it
 /// quicker to write and to map.
 const BLOCK: u64 = 2 << 20;
-/// A block grows up to this to hold a band of a very wide matrix.
+/// A block grows up to this to hold several bands of a very wide matrix.
 const LARGEST_BLOCK: u64 = 8 * BLOCK;
 /// A flatbuffer ends at 2 GiB. This leaves room for its tables.
 const MOST_BYTES_INSIDE: u64 = (1 << 31) - (1 << 27);
@@ -135,7 +135,7 @@ impl Layout<'_> {
         let block_at = |start: u64| {
             let bands =
                 self.within(&(start..start + BLOCK)).iter().map(|(_, own)| own.band_len() * own.dtype().width());
-            let len = (bands.max().unwrap_or(0) as u64).next_multiple_of(BLOCK).clamp(BLOCK, LARGEST_BLOCK);
+            let len = (4 * bands.max().unwrap_or(0) as u64).next_multiple_of(BLOCK).clamp(BLOCK, LARGEST_BLOCK);
             (start < self.size).then(|| start..self.size.min(start + len))
         };
         std::iter::successors(block_at(0), move |block| block_at(block.end))

@@ -1,8 +1,7 @@
 //! Arithmetic and comparisons, element by element, with broadcasting.
 //!
-//! float32 has its own loops. Other floats are computed in float64 and integers in int64, then cast back.
+//! The common cases have their own loops. Otherwise floats are computed in float64 and integers in int64, then cast back.
 
-use std::cmp::Ordering;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -12,7 +11,7 @@ use num_complex::Complex64;
 use super::{
     cast, fast_math, fill_rows, from_complexes, from_floats, from_ints, through_f32, to_complexes, vectorized, zip,
 };
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Element, StringId, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unary {
@@ -149,6 +148,7 @@ pub fn unary(op: Unary, x: &Tensor) -> Result<Tensor> {
         (Unary::Sigmoid, DType::F32) => map_inlined!(x, fast_math::sigmoid),
         (Unary::LeakyRelu(slope), DType::F32) => map_f32(x, move |v| if v > 0.0 { v } else { v * slope }),
         (Unary::Clamp(low, high), DType::F32) => map_f32(x, move |v| clamp(v, low, high)),
+        (Unary::Clamp(..), DType::F16 | DType::BF16) => through_f32(x, |x| unary(op, x)),
         (_, dtype) if dtype.is_float() => map_floats(x, &|value| unary_float(op, value)),
         (Unary::Neg | Unary::Exp, dtype) if dtype.is_complex() => {
             let exp = |z: Complex64| Complex64::new(libm::cos(z.im), libm::sin(z.im)) * libm::exp(z.re);
@@ -203,6 +203,9 @@ fn same_dtype(a: &Tensor, b: &Tensor) -> Result<DType> {
 /// Applies `f` in float64 to two tensors of one float type.
 pub fn zip_floats(a: &Tensor, b: &Tensor, f: &(dyn Fn(f64, f64) -> f64 + Sync)) -> Result<Tensor> {
     ensure!(same_dtype(a, b)?.is_float(), "expected floats, found {a}");
+    if a.dtype() == DType::F32 {
+        return zip(a, b, |a: f32, b| f(a.into(), b.into()) as f32);
+    }
     cast(&zip(&cast(a, DType::F64)?, &cast(b, DType::F64)?, f)?, a.dtype())
 }
 
@@ -211,9 +214,11 @@ pub fn zip_ints(a: &Tensor, b: &Tensor, f: &(dyn Fn(i128, i128) -> Option<i128> 
     ensure!(same_dtype(a, b)?.integer_range().is_some(), "expected integers, found {a}");
     let (undefined, unsigned) = (AtomicBool::new(false), a.dtype() == DType::U64);
     let exact = |bits: i64| if unsigned { (bits as u64).into() } else { i128::from(bits) };
-    let result = zip(&cast(a, DType::I64)?, &cast(b, DType::I64)?, |a: i64, b: i64| {
-        f(exact(a), exact(b)).map(|value| value as i64).unwrap_or_else(|| undefined.swap(true, Relaxed).into())
-    })?;
+    let wrapped = |a, b| f(a, b).map(|value| value as i64).unwrap_or_else(|| undefined.swap(true, Relaxed).into());
+    let result = match a.dtype() {
+        DType::I32 => zip(a, b, |a: i32, b| wrapped(a.into(), b.into()) as i32)?,
+        _ => zip(&cast(a, DType::I64)?, &cast(b, DType::I64)?, |a: i64, b| wrapped(exact(a), exact(b)))?,
+    };
     ensure!(!undefined.into_inner(), "an integer is divided by zero or raised to a negative power");
     cast(&result, a.dtype())
 }
@@ -234,8 +239,16 @@ pub fn binary(op: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         {
             map_f32(a, move |a| small_power(a.into(), power) as f32)
         }
-        (Binary::Pow, DType::F32) => zip(a, b, |a: f32, b| binary_float(Binary::Pow, a.into(), b.into()) as f32),
         (Binary::SquaredDifference, DType::F32) => zip(a, b, |a: f32, b| (a - b) * (a - b)),
+        // float32 has so many more digits that rounding twice changes nothing.
+        (Binary::Add | Binary::Sub | Binary::Mul | Binary::Div, DType::F16 | DType::BF16) => {
+            through_f32(a, |a| binary(op, a, &cast(b, DType::F32)?))
+        }
+        (Binary::Add, DType::I32) => zip(a, b, i32::wrapping_add),
+        (Binary::Sub, DType::I32) => zip(a, b, i32::wrapping_sub),
+        (Binary::Mul, DType::I32) => zip(a, b, i32::wrapping_mul),
+        (Binary::Max, DType::Bool) => zip(a, b, |a: bool, b| a | b),
+        (Binary::Min, DType::Bool) => zip(a, b, |a: bool, b| a & b),
         (_, dtype) if dtype.is_float() => zip_floats(a, b, &|a, b| binary_float(op, a, b)),
         (_, dtype) if dtype.is_complex() => binary_complex(op, a, b),
         _ => zip_ints(a, b, &|a, b| binary_int(op, a, b)),
@@ -295,26 +308,26 @@ fn binary_complex(op: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
 }
 
 pub fn compare(op: Comparison, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let holds = move |order: Option<Ordering>| match op {
-        Comparison::Equal => order == Some(Ordering::Equal),
-        Comparison::NotEqual => order != Some(Ordering::Equal),
-        Comparison::Less => order == Some(Ordering::Less),
-        Comparison::LessEqual => order.is_some_and(Ordering::is_le),
-        Comparison::Greater => order == Some(Ordering::Greater),
-        Comparison::GreaterEqual => order.is_some_and(Ordering::is_ge),
-    };
     let both = |dtype| Ok::<_, anyhow::Error>((cast(a, dtype)?, cast(b, dtype)?));
-    let equality = matches!(op, Comparison::Equal | Comparison::NotEqual);
+    let (is_equality, equal) = (matches!(op, Comparison::Equal | Comparison::NotEqual), op == Comparison::Equal);
     match same_dtype(a, b)? {
-        DType::Str if equality => zip(a, b, |a: crate::tensor::StringId, b| holds((a == b).then_some(Ordering::Equal))),
-        DType::F32 => zip(a, b, |a: f32, b| holds(a.partial_cmp(&b))),
-        DType::U64 => zip(a, b, |a: u64, b| holds(a.partial_cmp(&b))),
-        dtype if dtype.is_complex() && equality => both(DType::C128)
-            .and_then(|(a, b)| zip(&a, &b, |a: Complex64, b| holds((a == b).then_some(Ordering::Equal)))),
-        dtype if dtype.is_float() => {
-            both(DType::F64).and_then(|(a, b)| zip(&a, &b, |a: f64, b| holds(a.partial_cmp(&b))))
+        DType::Str if is_equality => zip(a, b, |a: StringId, b| (a == b) == equal),
+        DType::F32 => compare_ordered::<f32>(op, a, b),
+        DType::I32 => compare_ordered::<i32>(op, a, b),
+        DType::U64 => compare_ordered::<u64>(op, a, b),
+        dtype if dtype.is_complex() => {
+            ensure!(is_equality, "complex numbers have no order");
+            both(DType::C128).and_then(|(a, b)| zip(&a, &b, |a: Complex64, b| (a == b) == equal))
         }
-        dtype if dtype.is_complex() => bail!("complex numbers have no order"),
-        _ => both(DType::I64).and_then(|(a, b)| zip(&a, &b, |a: i64, b| holds(a.partial_cmp(&b)))),
+        dtype if dtype.is_float() => both(DType::F64).and_then(|(a, b)| compare_ordered::<f64>(op, &a, &b)),
+        _ => both(DType::I64).and_then(|(a, b)| compare_ordered::<i64>(op, &a, &b)),
     }
+}
+
+fn compare_ordered<T: Element + PartialOrd>(op: Comparison, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    use Comparison::*;
+    let if_less = matches!(op, Less | LessEqual);
+    let if_equal = matches!(op, Equal | NotEqual | LessEqual | GreaterEqual);
+    let (if_greater, inverts) = (matches!(op, Greater | GreaterEqual), op == NotEqual);
+    zip(a, b, move |a: T, b| ((a < b) & if_less | (a == b) & if_equal | (a > b) & if_greater) != inverts)
 }

@@ -17,21 +17,26 @@ pub fn roots_of_unity(length: usize) -> Vec<Complex64> {
     (0..length).map(root).map(|(re, im)| Complex64::new(re, im)).collect()
 }
 
-/// Transforms every `step`-th value, splitting the length at its least factor.
-fn transform(values: &[Complex64], step: usize, roots: &[Complex64], out: &mut [Complex64]) {
+/// Transforms every `step`-th value, splitting the length at its least factor. `spare` is as long as `out`.
+fn transform(values: &[Complex64], step: usize, roots: &[Complex64], out: &mut [Complex64], spare: &mut [Complex64]) {
     let length = out.len();
-    if length == 1 {
-        out[0] = values[0];
-        return;
-    }
     let factor = (2..=length.isqrt()).find(|&factor| length.is_multiple_of(factor)).unwrap_or(length);
-    let (part, mut parts) = (length / factor, vec![Complex64::ZERO; length]);
-    for (nth, piece) in parts.chunks_exact_mut(part).enumerate() {
-        transform(&values[nth * step..], step * factor, roots, piece);
+    let part = length / factor;
+    for (nth, (piece, spare)) in spare.chunks_exact_mut(part).zip(out.chunks_exact_mut(part)).enumerate() {
+        match piece {
+            [only] => *only = values[nth * step],
+            _ => transform(&values[nth * step..], step * factor, roots, piece, spare),
+        }
     }
+    out.fill(Complex64::ZERO);
     let spacing = roots.len() / length;
-    for (k, slot) in out.iter_mut().enumerate() {
-        *slot = (0..factor).map(|nth| parts[nth * part + k % part] * roots[nth * k % length * spacing]).sum();
+    for (nth, piece) in spare.chunks_exact(part).enumerate() {
+        let mut root = 0;
+        for (slot, value) in out.iter_mut().zip(piece.iter().cycle()) {
+            *slot += value * roots[root];
+            root += nth * spacing;
+            root -= if root >= roots.len() { roots.len() } else { 0 };
+        }
     }
 }
 
@@ -42,10 +47,10 @@ pub fn fourier(x: &Tensor, axis: i64, inverse: bool) -> Result<Tensor> {
     let roots: Vec<_> = roots_of_unity(length).iter().map(|root| if inverse { root.conj() } else { *root }).collect();
     let divisor = if inverse { length as f64 } else { 1.0 };
     fill_rows(&mut out, length * inner, &|first, blocks| {
-        let mut line = vec![Complex64::ZERO; length];
+        let [mut line, mut spare] = [(); 2].map(|()| vec![Complex64::ZERO; length]);
         for (at, block) in (first..).zip(blocks.chunks_exact_mut(length * inner)) {
             for offset in 0..inner {
-                transform(&values[at * length * inner + offset..], inner, &roots, &mut line);
+                transform(&values[at * length * inner + offset..], inner, &roots, &mut line, &mut spare);
                 block[offset..].iter_mut().step_by(inner).zip(&line).for_each(|(slot, value)| *slot = value / divisor);
             }
         }

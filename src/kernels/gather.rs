@@ -69,9 +69,12 @@ pub fn select(condition: &Tensor, yes: &Tensor, no: &Tensor) -> Result<Tensor> {
     let shape = broadcast_shapes(&broadcast_shapes(yes.shape(), no.shape())?, condition.shape())?;
     let (condition, yes, width) = (broadcast_to(condition, &shape)?, broadcast_to(yes, &shape)?, yes.dtype().width());
     let mut out = broadcast_to(no, &shape)?.bytes().to_vec();
-    let choices = out.chunks_exact_mut(width).zip(yes.bytes().chunks_exact(width));
-    for ((slot, value), _) in choices.zip(condition.values::<bool>()?.iter()).filter(|(_, holds)| **holds) {
-        slot.copy_from_slice(value);
+    fn choose<const W: usize>(out: &mut [u8], yes: &[u8], condition: &[u8]) {
+        for ((slot, value), &holds) in out.as_chunks_mut::<W>().0.iter_mut().zip(yes.as_chunks().0).zip(condition) {
+            *slot = if holds != 0 { *value } else { *slot };
+        }
     }
+    let of_width = [choose::<1>, choose::<2>, choose::<4>, choose::<8>, choose::<16>];
+    of_width[width.ilog2() as usize](&mut out, yes.bytes(), bytemuck::cast_slice(&condition.values::<bool>()?));
     Tensor::from_bytes(yes.dtype(), &shape, out)
 }

@@ -22,6 +22,14 @@ pub fn sort_keys(x: &Tensor) -> Result<Vec<i64>> {
     })
 }
 
+/// Integers that are equal where the elements are, which may be strings.
+pub(super) fn identities(x: &Tensor) -> Result<Vec<i64>> {
+    match x.dtype() {
+        DType::Str => Tensor::from_bytes(DType::U32, x.shape(), x.bytes().clone())?.to_ints(),
+        _ => sort_keys(x),
+    }
+}
+
 /// The `k` greatest elements along the last axis and their int32 positions. Of equal ones the earlier comes first.
 pub fn top_k(x: &Tensor, k: i64) -> Result<[Tensor; 2]> {
     let (last, mut shape) = (axis_index(-1, x.rank())?, x.shape().to_vec());
@@ -50,10 +58,7 @@ pub fn nonzero(x: &Tensor) -> Result<Tensor> {
 pub fn distinct_rows(x: &Tensor) -> Result<(Tensor, Vec<i64>)> {
     let (count, mut shape) = (x.shape()[axis_index(0, x.rank())?], x.shape().to_vec());
     let run = shape[1..].iter().product::<usize>();
-    let keys = match x.dtype() {
-        DType::Str => Tensor::from_bytes(DType::U32, x.shape(), x.bytes().clone())?.to_ints()?,
-        _ => sort_keys(x)?,
-    };
+    let keys = identities(x)?;
     let (mut seen, mut firsts, mut numbers) = (IndexSet::new(), Vec::new(), Vec::new());
     for at in 0..count {
         let (number, is_new) = seen.insert_full(&keys[at * run..][..run]);

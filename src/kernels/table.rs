@@ -3,34 +3,21 @@
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::{concat, gather};
-use crate::tensor::{DType, StringId, Tensor};
+use super::{concat, gather, identities};
+use crate::tensor::{DType, Tensor};
 
 #[derive(Clone, Debug)]
 pub struct Table {
     key_type: DType,
-    positions: FxHashMap<Key, i32>,
+    positions: FxHashMap<i64, i32>,
     values: Tensor,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Key {
-    Text(StringId),
-    Int(i64),
-}
-
-fn keys_of(tensor: &Tensor) -> Result<Vec<Key>> {
-    Ok(match tensor.dtype() {
-        DType::Str => tensor.values()?.iter().copied().map(Key::Text).collect(),
-        _ => tensor.to_ints()?.into_iter().map(Key::Int).collect(),
-    })
 }
 
 impl Table {
     /// The first of two equal keys counts.
     pub fn new(keys: &Tensor, values: &Tensor) -> Result<Self> {
         ensure!(keys.len() == values.len(), "a table cannot have the keys {keys} and the values {values}");
-        let positions = keys_of(keys)?.into_iter().enumerate().rev().map(|(at, key)| (key, at as i32)).collect();
+        let positions = identities(keys)?.into_iter().enumerate().rev().map(|(at, key)| (key, at as i32)).collect();
         Ok(Self { key_type: keys.dtype(), positions, values: values.reshaped(&[values.len()])? })
     }
 
@@ -40,8 +27,8 @@ impl Table {
 
     pub fn find(&self, keys: &Tensor, default: &Tensor) -> Result<Tensor> {
         ensure!(keys.dtype() == self.key_type, "the table's keys are {}, not {}", self.key_type, keys.dtype());
-        let position = |key: &Key| self.positions.get(key).copied().unwrap_or(self.values.len() as i32);
-        let positions = Tensor::new(keys.shape(), keys_of(keys)?.iter().map(position).collect());
+        let position = |key: &i64| self.positions.get(key).copied().unwrap_or(self.values.len() as i32);
+        let positions = Tensor::new(keys.shape(), identities(keys)?.iter().map(position).collect());
         gather(&concat(&[self.values.clone(), default.reshaped(&[1])?], 0)?, &positions, 0, 0)
     }
 }

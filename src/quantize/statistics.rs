@@ -9,7 +9,6 @@ const FIRST_KEY: u32 = (127 - 32) << (23 - DROPPED_BITS);
 const BINS_PER_SIGN: usize = 64 << (23 - DROPPED_BITS);
 /// A larger tensor is counted in the histogram by evenly spaced rows.
 const MOST_COUNTED: usize = 1 << 16;
-const BATCH: usize = 64;
 /// Sums are kept as whole multiples of this, which add up alike in any order.
 const UNIT: f64 = 1.0 / (1u64 << 40) as f64;
 
@@ -51,20 +50,11 @@ impl Seen {
         self.rows += (values.len() / channels) as u64;
         // An odd stride meets every column of an image.
         for row in values.chunks_exact(channels).step_by((values.len() / MOST_COUNTED) | 1) {
-            row.chunks(BATCH).for_each(|batch| self.count(batch));
-        }
-    }
-
-    /// The bins nearest zero are never read. After a RELU half the values lie there, and would wait on each other.
-    fn count(&mut self, batch: &[f32]) {
-        let (mut places, mut len) = ([0u16; BATCH], 0);
-        for value in batch {
-            let key = (value.abs().to_bits() >> DROPPED_BITS).saturating_sub(FIRST_KEY) as usize;
-            places[len % BATCH] = (2 * key.min(BINS_PER_SIGN - 1) + usize::from(value.is_sign_negative())) as u16;
-            len += usize::from(key > 0);
-        }
-        for &place in &places[..len] {
-            self.counts[usize::from(place)] = self.counts[usize::from(place)].saturating_add(1);
+            for value in row {
+                let key = (value.abs().to_bits() >> DROPPED_BITS).saturating_sub(FIRST_KEY) as usize;
+                let count = &mut self.counts[2 * key.min(BINS_PER_SIGN - 1) + usize::from(value.is_sign_negative())];
+                *count = count.saturating_add(1);
+            }
         }
     }
 

@@ -95,7 +95,7 @@ impl Tensor {
     pub fn from_bytes(dtype: DType, shape: &[usize], data: impl Into<Bytes>) -> Result<Self> {
         let (mut data, wanted): (Bytes, _) = (data.into(), element_count(shape)? * dtype.width());
         ensure!(data.len() == wanted, "{dtype}{shape:?} takes {wanted} bytes, but there are {}", data.len());
-        if dtype == DType::Bool && data.iter().any(|&byte| byte > 1) {
+        if dtype == DType::Bool && data.iter().fold(0, |all, byte| all | byte) > 1 {
             data = data.iter().map(|&byte| byte.min(1)).collect();
         }
         Ok(Self { dtype, shape: SmallVec::from_slice(shape), data })

@@ -5,16 +5,17 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use bytemuck::{Pod, Zeroable};
 use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
 
 /// Equal ids mean equal strings, and the zero id is the empty string. Their order means nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct StringId(u32);
 
-type Pool = IndexSet<Arc<[u8]>>;
+type Pool = IndexSet<Arc<[u8]>, FxBuildHasher>;
 
 fn pool() -> MutexGuard<'static, Pool> {
-    static POOL: LazyLock<Mutex<Pool>> = LazyLock::new(|| Mutex::new(IndexSet::from([Arc::from([])])));
+    static POOL: LazyLock<Mutex<Pool>> = LazyLock::new(|| Mutex::new(Pool::from_iter([Arc::from([])])));
     POOL.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -39,8 +39,8 @@ pub fn numbers(tensor: &Tensor) -> impl IndexedParallelIterator<Item = Vec<f64>>
 pub fn distance(want: f64, got: f64, dtype: DType) -> f64 {
     // LiteRT's own kernels turn some infinities into the greatest float.
     let overflows_alike = (dtype == DType::F32) & want.is_infinite() & (got == f64::from(f32::MAX).copysign(want));
-    let gap = (want - got).abs();
-    if want.is_nan() | (want == got) | overflows_alike { 0.0 } else { gap.min(f64::INFINITY) }
+    let gap = if got.is_nan() { f64::INFINITY } else { (want - got).abs() };
+    if want.is_nan() | (want == got) | overflows_alike { 0.0 } else { gap }
 }
 
 /// The greatest finite magnitude up to `limit`.
