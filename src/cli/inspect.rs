@@ -85,7 +85,9 @@ fn of_source(args: &ModelArgs, device: Device) -> Result<Findings> {
 }
 
 fn of_file(args: &ModelArgs) -> Result<Findings> {
-    let read = tflite::read_part(&files::map(&args.model)?, &args.signature);
+    let file = files::map(&args.model)?;
+    import::expect_sparse_reads(&file);
+    let read = tflite::read_part(&file, &args.signature);
     let model: Model = read.map_err(|error| tflite::blame(error, &args.model))?.0;
     let mut outline = Outline { signatures: model.signatures.iter().map(outlined).collect(), ..Outline::default() };
     let mut seen = FxHashSet::default();

@@ -5,9 +5,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::effects::{is_variable, mark_writes};
 use super::flatten::Flattener;
+use super::misspelling::suggesting;
 use super::model::{Model, Reference};
 use super::node_def::NodeDef;
-use super::open::suggesting;
 use super::prune::{self, Need};
 use super::request::{DEFAULT_SIGNATURE, End, Request, is_placeholder};
 use super::steps::{Body, Step};

@@ -4,9 +4,9 @@ use anyhow::{Result, bail};
 
 use super::Selection;
 use super::attr::data_dtype;
+use super::misspelling::suggesting;
 use super::model::{Model, Reference};
 use super::node_def::NodeDef;
-use super::open::suggesting;
 use super::request::End;
 use crate::diagnostic::{Diagnostic, quoted_list};
 use crate::ir::{Port, Type};

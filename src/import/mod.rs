@@ -8,11 +8,13 @@ mod flatten;
 mod foreign;
 mod graph;
 mod inputs;
+mod misspelling;
 mod mlir;
 mod model;
 mod node_def;
 mod nodes;
 mod open;
+mod other_formats;
 mod outline;
 mod proto;
 mod prune;
@@ -37,11 +39,12 @@ pub use graph::{Attr, Catalog, Dataflow, Edge, Fallbacks, Graph, Node, Selection
 #[cfg(fuzzing)]
 pub use mlir::standalone::source_of_module;
 use model::Model;
-pub use open::refuse_lfs_pointer;
+pub use other_formats::refuse_lfs_pointer;
 pub use outline::{Outline, OutlinedPort, OutlinedSignature, outline};
 use request::{End, Request, is_placeholder};
 use steps::Step;
 use storage::Storage;
+pub use storage::expect_sparse_reads;
 use variables::{VariableId, Variables};
 
 use crate::diagnostic::{Diagnostic, Diagnostics};

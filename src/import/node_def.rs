@@ -1,4 +1,4 @@
-//! A node of a graph file. Its inputs and attributes are read where they lie, which halves the time to open a model.
+//! A node of a graph file. Its inputs and attributes are read where they lie, and only when asked for.
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -93,10 +93,4 @@ impl<'a> Iterator for Inputs<'a> {
         // `NodeDef::new` has checked them.
         self.fields.find_map(|field| str::from_utf8(field.ok().filter(|field| field.0 == INPUT)?.1?).ok())
     }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.left, Some(self.left))
-    }
 }
-
-impl ExactSizeIterator for Inputs<'_> {}

@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use bytes::Bytes;
 
+use super::misspelling::suggesting;
 use super::node_def::NodeDef;
-use super::proto::{GraphDef, MetaGraphDef, OnnxModel, SavedModel, damaged, decode};
+use super::other_formats::{FORMS, keras_model, not_a_model, refuse_other_formats};
+use super::proto::{GraphDef, MetaGraphDef, SavedModel, damaged, decode};
 use super::storage::Storage;
 use super::text;
-use crate::diagnostic::{Diagnostic, join, near_names, quoted_list};
+use crate::diagnostic::{Diagnostic, join, quoted_list};
 
 const SAVED_MODEL_FILES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
-const FORMS: &str = "give a GraphDef, a MetaGraphDef, a SavedModel folder or a zip of one";
 
 /// One graph of a model file.
 pub struct Opened {
@@ -60,15 +61,6 @@ pub fn open(path: &Path, tags: Option<&[String]>, storage: &mut Storage) -> Resu
     Ok(Opened { graph: decode(&meta.graph_def)?, meta, tag_sets, checkpoint, folder })
 }
 
-fn not_a_model(message: impl std::fmt::Display, help: impl std::fmt::Display) -> anyhow::Error {
-    Diagnostic::new("not-a-model", message).help(help).into()
-}
-
-fn keras_model(form: &str, path: &Path) -> anyhow::Error {
-    let export = format!("import keras; keras.models.load_model('{}').export('saved_model')", path.display());
-    not_a_model(format!("this is a Keras {form}"), format!("export a SavedModel first: python -c \"{export}\""))
-}
-
 fn file_in_folder(folder: &Path) -> Result<PathBuf> {
     if let Some(file) = SAVED_MODEL_FILES.iter().map(|name| folder.join(name)).find(|file| file.is_file()) {
         return Ok(file);
@@ -107,38 +99,6 @@ fn file_in_archive(archive: &Path, entries: &[&Path]) -> Result<PathBuf> {
         }
         [first, ..] => Ok(first.to_owned()),
     }
-}
-
-/// Refuses the small text file that Git leaves in place of one that it has not downloaded.
-pub fn refuse_lfs_pointer(bytes: &[u8]) -> Result<()> {
-    if bytes.starts_with(b"version https://git-lfs") {
-        return Err(not_a_model("this is a Git LFS pointer, not the file itself", "download it with `git lfs pull`"));
-    }
-    Ok(())
-}
-
-fn refuse_other_formats(bytes: &Bytes, file: &Path) -> Result<()> {
-    refuse_lfs_pointer(bytes)?;
-    let is_onnx = || decode(bytes).is_ok_and(|onnx: OnnxModel| !onnx.graph.is_empty() && !onnx.opset_import.is_empty());
-    let (message, help) = match bytes[..] {
-        [] => ("the file is empty", FORMS),
-        [0x89, b'H', b'D', b'F', ..] => return Err(keras_model("HDF5 file", file)),
-        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => {
-            ("this is a .tflite file, not a TensorFlow model", "give the model that it was converted from")
-        }
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'\n'..=b'z', 0, b'\n'..=b'z', 0, ..] => {
-            ("the file is UTF-16 text", "save it as UTF-8; PowerShell's `>` writes UTF-16")
-        }
-        [0x1f, 0x8b, ..] => ("the file is compressed with gzip", "unpack it first"),
-        [0x08, 2..=0x7f, ..] if is_onnx() => {
-            ("this is an ONNX model", "make a SavedModel of it first, for example with onnx2tf")
-        }
-        _ if bytes.ends_with(&super::checkpoint::MAGIC) || bytes.starts_with(b"model_checkpoint_path") => {
-            ("this is a checkpoint, which holds no graph", "give the graph as the model, and add `--checkpoint PREFIX`")
-        }
-        _ => return Ok(()),
-    };
-    Err(not_a_model(message, help))
 }
 
 fn read(bytes: &Bytes, file: &Path) -> Result<Contents> {
@@ -207,15 +167,5 @@ fn with_tags(mut metas: Vec<MetaGraphDef>, wanted: Option<&[String]>) -> Result<
             let error = error.note(format!("its graphs have the tags {}", quoted_list(&offered)));
             bail!(suggesting(error, &wanted, offered.iter().map(String::as_str)).help("choose one with --tags"))
         }
-    }
-}
-
-/// Adds the names that `wanted` may be a misspelling of, if there are any.
-pub fn suggesting<'a>(error: Diagnostic, wanted: &str, names: impl IntoIterator<Item = &'a str>) -> Diagnostic {
-    // Comparing two names takes the product of their lengths.
-    let is_short = |name: &&str| name.len() <= 256;
-    match &near_names(wanted, names.into_iter().filter(is_short).take_while(|_| is_short(&wanted)))[..] {
-        [] => error,
-        near => error.help(format!("did you mean {}?", join(near.iter().map(|name| format!("`{name}`")), " or "))),
     }
 }

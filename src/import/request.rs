@@ -3,9 +3,9 @@
 use anyhow::{Result, bail};
 
 use super::effects::{is_variable, is_writer};
+use super::misspelling::suggesting;
 use super::model::{Model, Reference};
 use super::node_def::NodeDef;
-use super::open::suggesting;
 use super::proto::{SignatureEntry, TensorInfo, TensorInfoEntry};
 use super::{Catalog, Selection};
 use crate::diagnostic::{Diagnostic, quoted_list};

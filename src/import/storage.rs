@@ -92,6 +92,15 @@ impl Storage {
     }
 }
 
+/// Tells the system that little of a mapped file will be read. It would otherwise read far ahead of each page.
+pub fn expect_sparse_reads(file: &[u8]) {
+    // SAFETY: this advice changes no contents.
+    #[cfg(target_os = "linux")]
+    let _ = unsafe { rustix::mm::madvise(file.as_ptr().cast_mut().cast(), file.len(), rustix::mm::Advice::Random) };
+    #[cfg(not(target_os = "linux"))]
+    let _ = file;
+}
+
 impl Archive {
     /// A stored entry is not copied, and its checksum is checked only if asked.
     fn read(&self, at: usize, checked: bool) -> Result<Bytes> {

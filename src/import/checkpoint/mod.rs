@@ -15,9 +15,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub use table::MAGIC;
 
 use super::attr::{data_dtype, string_lengths, string_tensor};
-use super::open::{refuse_lfs_pointer, suggesting};
+use super::misspelling::suggesting;
+use super::other_formats::refuse_lfs_pointer;
 use super::proto::{BundleEntry, BundleHeader, decode};
-use super::storage::Storage;
+use super::storage::{Storage, expect_sparse_reads};
 use crate::diagnostic::Diagnostic;
 use crate::tensor::{DType, Tensor, shape_from};
 
@@ -159,6 +160,9 @@ impl<'a> Checkpoint<'a> {
         }
         ensure!(self.storage.has(&path()), "this shard of the checkpoint is missing");
         let shard = self.storage.read(&path())?;
+        if self.storage.skips_checksums {
+            expect_sparse_reads(&shard);
+        }
         refuse_lfs_pointer(&shard)?;
         Ok(shards.entry(id).or_insert(shard).clone())
     }

@@ -8,9 +8,9 @@ use expansion::Expansion;
 use rustc_hash::FxHashMap;
 
 use super::graph::Dataflow;
+use super::misspelling::suggesting;
 use super::model::{Function, Model, Nodes, Reference};
 use super::node_def::{Inputs, NodeDef};
-use super::open::suggesting;
 use super::steps::Step;
 use super::{Catalog, Edge};
 use crate::diagnostic::Diagnostic;
@@ -40,6 +40,14 @@ enum State {
     Step(usize),
     /// Its outputs may come from other steps. A branch or loop also has a step of its own.
     Forwards(Vec<Edge>, Option<usize>),
+}
+
+/// A node that waits for another. There may be as many as the graph is deep.
+struct Waiting<'m> {
+    at: usize,
+    pending: Inputs<'m>,
+    /// Where its own start in the stacks of inputs and of controls that have been found.
+    starts: [usize; 2],
 }
 
 enum Lookup {
@@ -85,7 +93,7 @@ impl<'m> Scope<'m> {
 
 impl<'m> Flattener<'m> {
     pub fn new(model: &'m Model, catalog: &'m dyn Catalog) -> Self {
-        let (steps, expansion, assumed_groups) = Default::default();
+        let (steps, (expansion, assumed_groups)) = (Vec::with_capacity(model.nodes.len()), Default::default());
         let inliner = Inliner { model, catalog, steps, expansion, assumed_groups };
         Self { inliner, top: Scope::new(&model.nodes, None, Vec::new(), String::new()) }
     }
@@ -141,25 +149,22 @@ impl<'m> Inliner<'m> {
     /// Runs the `roots` from the last to the first, each after all that it depends on. Only calls recurse, and their
     /// depth is limited.
     fn run(&mut self, scope: &mut Scope<'m>, mut roots: Vec<usize>) -> Result<()> {
-        let nodes = scope.nodes;
-        // Each waiting node, with the inputs still to look up and its step so far.
-        let mut waiting: Vec<(usize, Inputs, Step)> = Vec::new();
-        let (mut next, mut back_edges) = (None, Vec::new());
-        loop {
+        let (nodes, mut waiting) = (scope.nodes, Vec::new());
+        let (mut inputs, mut controls, mut back_edges) = (Vec::new(), Vec::new(), Vec::new());
+        let mut next = None;
+        'nodes: loop {
             if let Some(at) = next.take().or_else(|| waiting.is_empty().then(|| roots.pop())?) {
                 if let State::New = scope.states[at] {
                     scope.states[at] = State::Open;
-                    let inputs = nodes[at].inputs();
-                    let step = Step::new(scope.name(at), &nodes[at], Vec::with_capacity(inputs.len()));
-                    waiting.push((at, inputs, Step { controls: scope.gate.into_iter().collect(), ..step }));
+                    waiting.push(Waiting { at, pending: nodes[at].inputs(), starts: [inputs.len(), controls.len()] });
+                    controls.extend(scope.gate);
                 }
                 continue;
             }
-            let Some((at, mut pending, mut step)) = waiting.pop() else { break };
+            let Some(&mut Waiting { at, ref mut pending, starts }) = waiting.last_mut() else { break };
             let at_node = |error, scope: &Scope| Diagnostic::from_error("bad-graph", error).at_node(&scope.name(at));
-            let (is_merge, mut rest) = (Dataflow::of(step.op) == Some(Dataflow::Merge), pending.clone());
-            while let Some(input) = rest.next() {
-                let reference = Reference::parse(input);
+            let (is_merge, mut rest) = (Dataflow::of(&nodes[at].op) == Some(Dataflow::Merge), pending.clone());
+            while let Some(reference) = rest.next().map(Reference::parse) {
                 // The edge that closes a loop is added once the loop's body has run.
                 if is_merge
                     && let Some((from, _, source)) = nodes.get_full(reference.node)
@@ -169,20 +174,20 @@ impl<'m> Inliner<'m> {
                     back_edges.push((from, at));
                 } else {
                     match self.look_up(scope, reference).map_err(|error| at_node(error, scope))? {
-                        Lookup::Found(edge) => step.inputs.push(edge),
-                        Lookup::Ran(edges) => step.controls.extend(edges),
+                        Lookup::Found(edge) => inputs.push(edge),
+                        Lookup::Ran(edges) => controls.extend(edges),
                         Lookup::Needs(earlier) => {
                             next = Some(earlier);
-                            break;
+                            continue 'nodes;
                         }
                     }
                 }
-                pending = rest.clone();
+                *pending = rest.clone();
             }
-            match next {
-                Some(_) => waiting.push((at, pending, step)),
-                None => scope.states[at] = self.add(step, scope).map_err(|error| at_node(error, scope))?,
-            }
+            waiting.pop();
+            let step = Step::new(scope.name(at), &nodes[at], inputs.drain(starts[0]..).as_slice().to_vec());
+            let step = Step { controls: controls.drain(starts[1]..).as_slice().to_vec(), ..step };
+            scope.states[at] = self.add(step, scope).map_err(|error| at_node(error, scope))?;
         }
         for (from, to) in back_edges {
             if let (&State::Step(node), &State::Step(merge)) = (&scope.states[from], &scope.states[to]) {
