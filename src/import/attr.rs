@@ -2,16 +2,19 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::NoUninit;
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::Attr;
 use super::node_def::NodeDef;
-use super::proto::{AttrValue, ListValue, REFERENCE_OFFSET, TensorProto, data_type_name};
+use super::proto::{AttrValue, ListValue, REFERENCE_OFFSET, TensorProto, TensorShapeProto, data_type_name};
 use crate::ir::Name;
 use crate::tensor::{DType, StringId, Tensor, shape_from};
 
 /// A short list of values repeats to fill its tensor, so a few bytes can ask for any amount of memory.
 const MAX_EXPANSION: usize = 1 << 30;
+/// The attributes of a function's nodes are copied for each call.
+const MAX_REPEATED: usize = 512 << 20;
 
 /// The type of the elements. Quantized types are the integers that they are stored as.
 pub fn plain_dtype(code: i32) -> Option<DType> {
@@ -39,16 +42,24 @@ pub fn data_dtype(code: i32) -> Result<DType> {
 #[derive(Default)]
 pub struct AttrReader {
     expanded: usize,
+    /// The memory that the node at hand has taken, and that nodes have taken on being read again.
+    copied: usize,
+    repeated: usize,
+    seen: FxHashSet<*const NodeDef>,
 }
 
 impl AttrReader {
     pub fn of_node(&mut self, node: &NodeDef) -> Result<Vec<(Name, Attr)>> {
         let entries: SmallVec<[_; 8]> = node.declared_attributes().collect::<Result<_>>()?;
         let mut attrs = Vec::with_capacity(entries.len());
+        self.copied = entries.iter().map(|(key, _)| key.len() + size_of::<(Name, Attr)>()).sum();
         for (key, value) in entries {
             let (key, value) = (String::from_utf8_lossy(key), node.decode(value).and_then(|value| self.read(value)));
             attrs.push((Name::from(&*key), value.with_context(|| format!("the attribute `{key}` cannot be read"))?));
         }
+        self.repeated += if self.seen.insert(node) { 0 } else { self.copied };
+        let limit = MAX_REPEATED >> 20;
+        ensure!(self.repeated <= MAX_REPEATED, "the attributes that calls repeat are past the limit of {limit} MiB");
         // Writers order a map as they like, and the last value of a repeated key counts.
         attrs.reverse();
         attrs.sort_by(|a, b| a.0.cmp(&b.0));
@@ -63,7 +74,7 @@ impl AttrReader {
             AttrValue { f: Some(value), .. } => Attr::Float(value),
             AttrValue { b: Some(value), .. } => Attr::Bool(value),
             AttrValue { r#type: Some(code), .. } => type_attr(code),
-            AttrValue { shape: Some(shape), .. } => Attr::Shape(shape.sizes()),
+            AttrValue { shape: Some(shape), .. } => self.shape(&shape),
             AttrValue { tensor: Some(tensor), .. } => Attr::Tensor(self.tensor(*tensor)?),
             AttrValue { func: Some(function), .. } => Attr::Function(function.name.into()),
             AttrValue { placeholder: Some(name), .. } => bail!("it stands for `{name}` of a function template"),
@@ -79,9 +90,15 @@ impl AttrReader {
         items.extend(list.f.into_iter().map(Attr::Float));
         items.extend(list.b.into_iter().map(Attr::Bool));
         items.extend(list.r#type.into_iter().map(type_attr));
-        items.extend(list.shape.iter().map(|shape| Attr::Shape(shape.sizes())));
+        items.extend(list.shape.iter().map(|shape| self.shape(shape)));
         items.extend(list.func.into_iter().map(|function| Attr::Function(function.name.into())));
+        self.copied += size_of_val(&items[..]);
         Ok(Attr::List(items))
+    }
+
+    fn shape(&mut self, shape: &TensorShapeProto) -> Attr {
+        self.copied += size_of_val(&shape.dim[..]);
+        Attr::Shape(shape.sizes())
     }
 
     pub fn tensor(&mut self, proto: TensorProto) -> Result<Tensor> {
@@ -92,6 +109,7 @@ impl AttrReader {
             if dtype != DType::Str {
                 return Tensor::from_bytes(dtype, &shape, proto.tensor_content);
             }
+            self.copied += proto.tensor_content.len();
             let (lengths, text) = string_lengths(&proto.tensor_content, count)?;
             return string_tensor(&shape, &lengths, text);
         }
@@ -111,6 +129,7 @@ impl AttrReader {
             DType::Str | DType::Resource | DType::Variant => bytes_of(proto.string_val, |text| StringId::new(&text)),
         };
         let (width, size) = (dtype.width(), count * dtype.width());
+        self.copied += data.len();
         data.truncate(size.min(data.len() / width * width));
         self.expanded += size - data.len();
         ensure!(

@@ -54,7 +54,8 @@ fn only_reads(op: &str) -> bool {
 /// read it. `handles` tells which of the first steps, the arguments, are such handles.
 pub fn mark_writes(steps: &mut [Step], handles: &[bool]) {
     // For each step, which of its outputs are handles. The last entry repeats.
-    let mut gives: Vec<Vec<bool>> = handles.iter().map(|&is_handle| vec![is_handle]).collect();
+    let mut gives: Vec<Vec<bool>> = Vec::with_capacity(steps.len());
+    gives.extend(handles.iter().map(|&is_handle| vec![is_handle]));
     for step in &mut steps[handles.len()..] {
         let is_handle =
             |edge: &Edge| gives.get(edge.node).and_then(|all| all.get(edge.output).or(all.last())) == Some(&true);

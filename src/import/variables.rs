@@ -74,6 +74,7 @@ pub struct Variables<'m> {
     pub(super) folder: PathBuf,
     prefix: Option<PathBuf>,
     traced: Option<(Option<Checkpoint<'m>>, Starts)>,
+    is_initialized: bool,
     values: FxHashMap<VariableId, Tensor>,
     /// The same values by the address of a node, once they are known to suit that node.
     checked: FxHashMap<usize, Tensor>,
@@ -89,7 +90,7 @@ impl<'m> Variables<'m> {
         prefix: Option<PathBuf>,
     ) -> Self {
         let (values, checked, fillers) = Default::default();
-        Self { model, catalog, storage, folder, prefix, traced: None, values, checked, fillers }
+        Self { model, catalog, storage, folder, prefix, traced: None, is_initialized: false, values, checked, fillers }
     }
 
     /// Whether the model has variables and says how to restore them.
@@ -111,6 +112,10 @@ impl<'m> Variables<'m> {
         let ids: Vec<_> = variables.iter().map(|step| VariableId::of(step.node)).collect::<Result<_>>()?;
         if self.traced.is_none() {
             self.trace()?;
+        }
+        // The init op may itself read variables.
+        if !std::mem::replace(&mut self.is_initialized, true) {
+            self.initialize().inspect_err(|_| self.is_initialized = false)?;
         }
         let (checkpoint, starts) = self.traced.get_or_insert_default();
         if let Some(checkpoint) = checkpoint.as_ref().filter(|_| !ids.iter().all(|id| starts.contains_key(id))) {
@@ -136,12 +141,12 @@ impl<'m> Variables<'m> {
         Ok(())
     }
 
-    /// Finds out where each variable's value is, and reads none.
+    /// Finds out where in the checkpoint each variable's value is, and reads none.
     pub fn trace(&mut self) -> Result<()> {
         let checkpoint = self.prefix.as_ref().map(|prefix| Checkpoint::open(prefix, self.storage)).transpose()?;
         let starts = checkpoint.as_ref().map(|found| self.restored(found)).transpose()?.unwrap_or_default();
         self.traced = Some((checkpoint, starts));
-        self.initialize().inspect_err(|_| self.traced = None)
+        Ok(())
     }
 
     pub(super) fn run<'a>(&self, nodes: impl IntoIterator<Item = &'a str>) -> Result<Vec<Step<'m>>> {

@@ -40,15 +40,23 @@ def constant(name, dtype, sizes, values):
     return f'node {{ name: "{name}" op: "Const" attr {{ key: "value" value {{ {value} }} }} }}'
 
 
-def function(name, *callees):
+def function(name, *callees, attrs=""):
     """It passes its argument through each callee in turn."""
     sources = ["a", *(f"c{at}:r:0" for at in range(len(callees)))]
-    calls = (f'node_def {{ name: "c{at}" op: "{callee}" input: "{sources[at]}" }}' for at, callee in enumerate(callees))
+    calls = (
+        f'node_def {{ name: "c{at}" op: "{callee}" input: "{sources[at]}" {attrs} }}'
+        for at, callee in enumerate(callees)
+    )
     signature = f'signature {{ name: "{name}" input_arg {{ name: "a" }} output_arg {{ name: "r" }} }}'
     return f'function {{ {signature} {" ".join(calls)} ret {{ key: "r" value: "{sources[-1]}" }} }}'
 
 
-DOUBLING = " ".join(function(f"f{at}", f"f{at + 1}", f"f{at + 1}") for at in range(60)) + function("f60")
+def doubling(levels, attrs=""):
+    calls = (function(f"f{at}", f"f{at + 1}", f"f{at + 1}") for at in range(levels))
+    return f"library {{ {' '.join(calls)} {function(f'f{levels}', 'Neg', attrs=attrs)} }}"
+
+
+LONG_LIST = f'attr {{ key: "list" value {{ list {{ i: {[0] * 100_000} }} }} }}'
 NESTED = " ".join(function(f"f{at}", f"f{at + 1}") for at in range(5000)) + function("f5000")
 GRAPHS = {
     "cycle": ([SMALL, node("a", "Add", "x", "y"), node("y", "Neg", "a")], "cycle"),
@@ -70,7 +78,8 @@ GRAPHS = {
     "recursive function": ([SMALL, node("y", "f", "x"), f"library {{ {function('f', 'f')} }}"], "itself"),
     "deep calls": ([SMALL, node("y", "f0", "x"), f"library {{ {NESTED} }}"], "more than 100 deep"),
     "long unknown name": ([SMALL, node("a" * 200_000, "Neg", "x"), node("y", "Neg", "b" * 200_000)], "no node"),
-    "doubling calls": ([SMALL, node("y", "f0", "x"), f"library {{ {DOUBLING} }}"], "limit"),
+    "doubling calls": ([SMALL, node("y", "f0", "x"), doubling(60)], "limit"),
+    "doubling attributes": ([SMALL, node("y", "f0", "x"), doubling(12, LONG_LIST)], "limit"),
 }
 
 
@@ -106,6 +115,13 @@ def test_an_archive_that_expands_without_bound(tmp_path):
         archive.writestr("saved_model.pb", bytes(1 << 20))
         archive.filelist[0].file_size = 1 << 40
     assert "limit" in refusal(tmp_path / "model.zip", tmp_path)
+
+
+def test_an_archive_that_understates_its_size(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("saved_model.pb", bytes(1 << 24))
+        archive.filelist[0].file_size = 100
+    assert "cannot unpack" in refusal(tmp_path / "model.zip", tmp_path)
 
 
 def test_an_archive_that_names_a_path_outside_itself(tmp_path):
