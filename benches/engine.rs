@@ -4,13 +4,13 @@
 use std::time::Instant;
 
 use anyhow::{Result, bail};
+use tf2lite::cli::Allocator;
 use tf2lite::import::tflite;
-use tf2lite::runtime::bind_data;
-use tf2lite::runtime::{Device, Precision};
+use tf2lite::runtime::{Device, Precision, bind_data};
 use tf2lite::tensor::npz;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Allocator = Allocator;
 
 fn main() -> Result<()> {
     let [_, file, data, device, ..] = &Vec::from_iter(std::env::args())[..] else { bail!("run benches/engines.py") };

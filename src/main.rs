@@ -1,9 +1,10 @@
 use std::process::ExitCode;
 
-// Verification makes and drops many large tensors, which the system allocator would map afresh each time.
+use tf2lite::cli::{self, Allocator};
+
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Allocator = Allocator;
 
 fn main() -> ExitCode {
-    tf2lite::cli::main()
+    cli::main()
 }

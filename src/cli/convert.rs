@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::args::{CheckArgs, Devices, ModelArgs, blame_data, check_not_an_input};
+use super::args::{ModelArgs, check_not_an_input};
+use super::checking::{CheckArgs, Devices, blame_data};
 use super::quantize::{self, QuantizeArgs};
 use super::target::{self, TargetArgs};
 use super::{Status, depfile, diff, print, say, summary};

@@ -1,6 +1,8 @@
 //! The command line: a file for each subcommand.
 
+mod allocator;
 mod args;
+mod checking;
 mod convert;
 mod depfile;
 mod diff;
@@ -18,6 +20,7 @@ mod verify;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+pub use allocator::Allocator;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::Status;
-use super::args::{Devices, ModelArgs, blame_data, check_not_an_input};
+use super::args::{ModelArgs, check_not_an_input};
+use super::checking::{Devices, blame_data};
 use crate::diagnostic::{Diagnostic, quoted_list};
 use crate::import::tflite;
 use crate::ir::Port;

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::args::{CheckArgs, Devices, ModelArgs, blame_data};
+use super::args::ModelArgs;
+use super::checking::{CheckArgs, Devices, blame_data};
 use super::{Status, print, summary};
 use crate::import::tflite;
 use crate::progress::Progress;

@@ -7,8 +7,7 @@ use crate::tensor::{DType, Tensor};
 
 /// The same bytes as another dtype. A narrower one adds a last axis, and a wider one uses it up.
 pub fn bitcast(x: &Tensor, to: DType) -> Result<Tensor> {
-    let is_number = |dtype: DType| dtype.epsilon().is_some() || dtype.integer_range().is_some();
-    ensure!(is_number(x.dtype()) && is_number(to), "cannot read the bits of {x} as {to}");
+    ensure!(x.dtype().is_number() && to.is_number(), "cannot read the bits of {x} as {to}");
     let (mut shape, width) = (x.shape().to_vec(), x.dtype().width());
     if to.width() < width {
         shape.push(width / to.width());

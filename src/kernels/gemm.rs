@@ -39,7 +39,7 @@ impl<'a> Matrix<'a> {
         if transposed { flipped } else { self }
     }
 
-    pub fn row_range(self, first: usize, rows: usize) -> Self {
+    fn row_range(self, first: usize, rows: usize) -> Self {
         Self { values: self.values.get(first * self.row_stride..).unwrap_or_default(), rows, ..self }
     }
 

@@ -159,15 +159,9 @@ pub fn pad(x: &Tensor, edges: &[[usize; 2]], value: Option<&Tensor>) -> Result<T
         Some(value) if value.len() == 1 && value.dtype() == x.dtype() => value.bytes().repeat(count),
         Some(value) => bail!("cannot pad {x} with {value}"),
     };
-    if !x.is_empty() {
-        let mut inside = View::of(&shape);
-        (0..x.rank()).for_each(|axis| inside.narrow(axis, edges[axis][0] as isize, x.shape()[axis], 1));
-        let inside = inside.merged();
-        let run = inside.axes.last().map_or(1, |&(size, stride)| if stride == 1 { size } else { 1 });
-        for (at, elements) in x.bytes().chunks_exact(run * width).enumerate() {
-            out[inside.source_index(at * run) * width..][..elements.len()].copy_from_slice(elements);
-        }
-    }
+    let mut inside = View::of(&shape);
+    (0..x.rank()).for_each(|axis| inside.narrow(axis, edges[axis][0] as isize, x.shape()[axis], 1));
+    inside.overwrite(&mut out, x);
     Tensor::from_bytes(x.dtype(), &shape, out)
 }
 

@@ -26,12 +26,12 @@ impl Sampling {
     }
 
     /// The two neighbours of each output pixel, and the weight of the second.
-    fn neighbours(self, input: usize, output: usize) -> Vec<(usize, usize, f32)> {
+    pub fn neighbours(self, input: usize, output: usize) -> Vec<([usize; 2], f32)> {
         let (scale, offset) = (self.scale(input, output), if self.half_pixel_centers { 0.5 } else { 0.0 });
         let inside = |position: f32| (position as usize).min(input - 1);
         let positions = (0..output).map(|at| (at as f32 + offset) * scale - offset);
         positions
-            .map(|position| (inside(position.floor()), inside(position.ceil()), position - position.floor()))
+            .map(|position| ([position.floor(), position.ceil()].map(inside), position - position.floor()))
             .collect()
     }
 }
@@ -56,8 +56,8 @@ pub fn resize_bilinear(x: &Tensor, size: &Tensor, sampling: Sampling) -> Result<
     let blend = |from: f32, to: f32, weight: f32| from + (to - from) * weight;
     fill_rows(&mut out, shape[2] * channels, &|first, lines| {
         for (at, line) in (first..).zip(lines.chunks_exact_mut(shape[2] * channels)) {
-            let (top, bottom, down) = rows[at % shape[1]];
-            for (pixel, &(left, right, across)) in line.chunks_exact_mut(channels).zip(&columns) {
+            let ([top, bottom], down) = rows[at % shape[1]];
+            for (pixel, &([left, right], across)) in line.chunks_exact_mut(channels).zip(&columns) {
                 let corner =
                     |row, column| &image[((at / shape[1] * height + row) * width + column) * channels..][..channels];
                 let [a, b, c, d] = [corner(top, left), corner(top, right), corner(bottom, left), corner(bottom, right)];

@@ -109,8 +109,10 @@ pub fn sorted_segment_count(ids: &Tensor) -> Result<i64> {
 
 /// `x` with the elements that `view` picks replaced by those of `update`.
 pub fn overwrite(x: &Tensor, view: &View, update: &Tensor) -> Result<Tensor> {
-    let places: Vec<_> = (0..element_count(&view.shape())?).map(|at| Some(view.source_index(at))).collect();
-    scatter_runs(x, &places, 1, update, Combine::Replace)
+    ensure!(x.dtype() == update.dtype() && update.len() == element_count(&view.shape())?, "{update} does not suit {x}");
+    let mut bytes = x.bytes().to_vec();
+    view.overwrite(&mut bytes, update);
+    Tensor::from_bytes(x.dtype(), x.shape(), bytes)
 }
 
 /// Writes `update` into `x` from `starts` on, which are first moved so that it lies inside.

@@ -99,6 +99,15 @@ impl View {
         Tensor::from_bytes(source.dtype(), shape, out)
     }
 
+    /// Overwrites the picked elements of `target` with those of `values`, which must be as many.
+    pub fn overwrite(&self, target: &mut [u8], values: &Tensor) {
+        let (view, width) = (self.merged(), values.dtype().width());
+        let run = view.axes.last().map_or(1, |&(size, stride)| if stride == 1 { size.max(1) } else { 1 });
+        for (at, elements) in values.bytes().chunks_exact(run * width).enumerate() {
+            target[view.source_index(at * run) * width..][..elements.len()].copy_from_slice(elements);
+        }
+    }
+
     /// The fewest elements that are worth copying at a time. A transposing copy needs several rows to use whole
     /// cache lines.
     pub fn band_len(&self) -> usize {

@@ -70,6 +70,11 @@ impl DType {
         self != Self::Bool && self.integer_range().is_some()
     }
 
+    /// Whether it is a float, complex, integer or bool type.
+    pub fn is_number(self) -> bool {
+        self.epsilon().is_some() || self.integer_range().is_some()
+    }
+
     /// The least and greatest value of an integer or bool type.
     pub fn integer_range(self) -> Option<(i128, i128)> {
         let bits = 8 * self.width() as u32;

@@ -3,12 +3,14 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+use super::check::GIVE_DATA;
 use super::compare::finite_share;
 use super::deviation::{Deviation, percent};
 use super::inputs::{InputMaker, STYLE_COUNT};
 use super::pairing::Pair;
+use super::size::{is_small, oversized};
 use super::trial::{Sides, brief};
-use super::{Check, GIVE_DATA, Layer, Options, Verdict, is_small};
+use super::{Check, Layer, Options, Verdict};
 use crate::ir::{Constant, Effect, Facts, Graph, Node, Op, Type, Value, tfl};
 use crate::runtime::bind_data;
 use crate::tensor::{DType, NamedTensors, Tensor};
@@ -83,6 +85,9 @@ pub fn check(
     }
     if let Some(samples) = options.samples.get(&pair.source.key) {
         return measure(sides, pair, &samples[..samples.len().min(if is_small { 16 } else { 2 })], options);
+    }
+    if let Some(refusal) = oversized(&pair.graph) {
+        return Ok(refusal);
     }
     let has_ranges = pair.graph.nodes().iter().any(|node| matches!(node.op, Op::Quantize(_)));
     let (mut maker, mut failure) = (InputMaker::new(&pair.graph, types), None);

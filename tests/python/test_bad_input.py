@@ -16,8 +16,8 @@ X = """node { name: "x" op: "Placeholder"
 SMALL = X % "dim { size: 2 }"
 
 
-def cap_memory():
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+def cap_memory(most=MEMORY_CAP):
+    resource.setrlimit(resource.RLIMIT_DATA, (most, most))
 
 
 def refusal(model, folder, *flags, limit=cap_memory):
@@ -158,3 +158,9 @@ def test_a_full_disk(tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
     assert "cannot write the file" in refusal(MODELS / "convnet/model", tmp_path, limit=cap_file_size)
+
+
+def test_too_little_memory(tmp_path):
+    (tmp_path / "model.pbtxt").write_text(X % "dim { size: 200000000 }" + node("y", "Neg", "x"))
+    said = refusal(tmp_path / "model.pbtxt", tmp_path, limit=lambda: cap_memory(500 << 20))
+    assert "error[out-of-memory]" in said

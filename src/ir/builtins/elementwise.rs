@@ -80,8 +80,7 @@ semantics! {
     }
     Cast(op, [x]) {
         infer: {
-            let is_number = |dtype: DType| dtype.epsilon().is_some() || dtype.integer_range().is_some();
-            ensure!(is_number(x.dtype) && is_number(op.to), "cannot cast {} to {}", x.ty, op.to);
+            ensure!(x.dtype.is_number() && op.to.is_number(), "cannot cast {} to {}", x.ty, op.to);
             x.with_dtype(op.to)
         },
         run: kernels::cast(x, op.to)?,

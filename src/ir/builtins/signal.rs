@@ -24,11 +24,10 @@ semantics! {
     }
     Bitcast(op, [x]) {
         infer: {
-            let is_number = |dtype: DType| dtype.epsilon().is_some() || dtype.integer_range().is_some();
             let (mut ty, from, to) = (x.with_dtype(op.to), x.dtype.width(), op.to.width());
             ty.shape.extend((to < from).then_some(Dim::from(from / to)));
             let fits = to <= from || ty.shape.pop().is_some_and(|last| last.unify(&(to / from).into()).is_ok());
-            ensure!(fits && is_number(x.dtype) && is_number(op.to), "cannot read the bits of {} as {}", x.ty, op.to);
+            ensure!(fits && x.dtype.is_number() && op.to.is_number(), "cannot read the bits of {} as {}", x.ty, op.to);
             ty
         },
         run: kernels::bitcast(x, op.to)?,

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::context::{Array, Context, is_supported};
 use super::held::Held;
 use super::map::Formula;
-use super::{linear, movement, reduce, split};
+use super::{movement, product, reduce, split, window};
 use crate::ir::{Class, Constant, Facts, Op, Type};
 use crate::kernels;
 use crate::runtime::Precision;
@@ -132,7 +132,10 @@ impl Call<'_> {
         if self.op.spec().class == Class::Moves {
             return movement::run(self);
         }
-        Ok(vec![linear::run(self)?.context("there is no kernel")?])
+        if let Some(result) = product::run(self)? {
+            return Ok(vec![result]);
+        }
+        Ok(vec![window::run(self)?.context("there is no kernel")?])
     }
 
     fn by_formula(&mut self) -> Result<Option<Array>> {

@@ -110,7 +110,7 @@ fn joint_axes(views: [Option<&View>; 4], shape: &[usize]) -> Vec<(usize, [isize;
 
 impl Context {
     /// Writes the formula's values to a view of `out`. All the views have one shape.
-    pub fn map_views(&mut self, formula: Formula, operands: &[(&Array, View)], out: &Array, to: &View) -> Result<()> {
+    fn map_views(&mut self, formula: Formula, operands: &[(&Array, View)], out: &Array, to: &View) -> Result<()> {
         let views = [0, 1, 2, 3].map(|at| if at == 3 { Some(to) } else { operands.get(at).map(|operand| &operand.1) });
         let axes = joint_axes(views, &to.shape());
         let [first, second] = formula.numbers.map(|number| number.to_bits() as i32);

@@ -3,13 +3,14 @@
 mod call;
 mod context;
 mod held;
-mod linear;
 mod map;
 mod movement;
+mod product;
 mod reduce;
 mod split;
 #[cfg(test)]
 mod tests;
+mod window;
 
 use std::collections::BTreeMap;
 
