@@ -35,16 +35,21 @@ pub fn takes_no_zero_point(op: &Op, operand: usize) -> bool {
     matches!(op, Op::BatchMatMul(_)) && operand == 1
 }
 
-fn obstacle(graph: &Graph, node: &Node, dtype: DType, options: &Options) -> Option<Reason> {
+fn obstacle(graph: &Graph, node: &Node, seen: &[Seen], dtype: DType, options: &Options) -> Option<Reason> {
     if !node.op.spec().quantized.contains(&dtype) || activations(graph, node).next().is_none() {
         return Some(Reason::NoKernel);
     }
-    (options.spares(graph, node) && !matches!(node.op, Op::FakeQuant(_))).then_some(Reason::Spared)
+    let mut tensors = activations(graph, node).map(|(_, input)| input).chain(node.outputs.iter().copied());
+    match node.op {
+        Op::FakeQuant(_) => None,
+        _ if options.spares(graph, node) => Some(Reason::Spared),
+        _ => tensors.any(|value| seen.get(value.index()).is_some_and(Seen::has_masks)).then_some(Reason::Masked),
+    }
 }
 
 impl Plan {
     pub fn new(graph: &Graph, seen: Vec<Seen>, dtype: DType, options: &Options) -> Self {
-        let obstacles = graph.nodes().iter().map(|node| obstacle(graph, node, dtype, options)).collect();
+        let obstacles = graph.nodes().iter().map(|node| obstacle(graph, node, &seen, dtype, options)).collect();
         let count = graph.value_count();
         let (wanted, leads_out) = (vec![false; count], vec![false; count]);
         let mut plan = Self { dtype, seen, obstacles, grids: vec![None; count], wanted, leads_out };

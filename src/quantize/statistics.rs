@@ -1,6 +1,6 @@
 //! What calibration learns about one tensor. No figure depends on the order of the samples.
 
-use crate::kernels::vectorized;
+use crate::kernels::{MaskGap, vectorized};
 
 /// A bin is the sign, the exponent and the first bits of the fraction, so its width is 2% to 3% of its values.
 const DROPPED_BITS: u32 = 18;
@@ -60,6 +60,15 @@ impl Seen {
 
     pub fn range(&self) -> Option<[f32; 2]> {
         (self.rows > 0 && !self.has_non_finite).then_some([self.low, self.high])
+    }
+
+    /// Whether masks lie beside other values, all of which a range that holds the masks would round to zero.
+    pub fn has_masks(&self) -> bool {
+        let Some(gap) = MaskGap::above(self.low.into()) else { return false };
+        let others = [self.low, self.high].into_iter().flat_map(|end| self.bins_toward(end));
+        let others: Vec<f64> =
+            others.map(|bin| bin.0.into()).filter(|&edge| edge != 0.0 && !gap.is_mask(edge)).collect();
+        !others.is_empty() && others.into_iter().all(|edge| gap.is_ordinary(edge))
     }
 
     pub fn rows(&self) -> u64 {

@@ -4,6 +4,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::compare::{distance, errors, largest_magnitude, numbers, same_type};
+use crate::kernels::MaskGap;
 use crate::tensor::Tensor;
 
 /// The root mean square of the differences over several calls, as a share of that of the expected values.
@@ -32,13 +33,11 @@ impl Sums {
     }
 }
 
-/// The bound below which a tensor's elements are masks, if it has any: huge negative values, far from all others.
-fn mask_bound(want: &Tensor) -> Option<f64> {
-    const LEAST_MASK: f64 = 5e3;
-    const GAP: f64 = 100.0;
-    let largest = Some(largest_magnitude(want, f64::MAX)).filter(|&largest| largest >= LEAST_MASK)?;
-    let is_apart = |value: &f64| *value <= -largest / 4.0 || value.abs() <= largest / GAP || !value.is_finite();
-    numbers(want).all(|piece| piece.iter().all(is_apart)).then_some(-largest / GAP)
+/// `None` unless some elements are masks, and all others are far from them.
+fn mask_gap(want: &Tensor) -> Option<MaskGap> {
+    let gap = MaskGap::above(-largest_magnitude(want, f64::MAX))?;
+    let is_apart = |&value: &f64| gap.is_mask(value) || gap.is_ordinary(value) || !value.is_finite();
+    numbers(want).all(|piece| piece.iter().all(is_apart)).then_some(gap)
 }
 
 impl Deviation {
@@ -50,15 +49,15 @@ impl Deviation {
             let missed = errors(want, got)?.iter().filter(|&&error| error > 0.0).count() as f64;
             self.values.add(Sums { missed, expected: want.len() as f64 });
         } else {
-            let (bound, dtype) = (mask_bound(want), want.dtype());
+            let (gap, dtype) = (mask_gap(want), want.dtype());
             // Beside masks, values count as at least 1, as they do in a float file.
-            let least = if bound.is_some() { 1.0 } else { 0.0 };
+            let least = if gap.is_some() { 1.0 } else { 0.0 };
             let of_piece = |(want, got): (Vec<f64>, Vec<f64>)| {
                 let (mut values, mut masks) = (Sums::default(), Sums::default());
                 for (want, got) in want.into_iter().zip(got) {
                     let expected = if want.is_finite() { (want * want).max(least) } else { 0.0 };
                     let sums = Sums { missed: distance(want, got, dtype).powi(2), expected };
-                    if bound.is_some_and(|bound| want < bound) { masks.add(sums) } else { values.add(sums) }
+                    if gap.is_some_and(|gap| gap.is_mask(want)) { masks.add(sums) } else { values.add(sums) }
                 }
                 (values, masks)
             };

@@ -100,3 +100,14 @@ def quantized_uneven_channels(folder: Path) -> Case:
     first, second = floats(1, 1, 4, 8) * sizes, floats(1, 1, 8, 4) / sizes[:, None]
     conv = partial(tf.nn.conv2d, strides=1, padding="SAME")
     return signatures(folder, {SERVE: several(lambda a: conv(tf.nn.relu(conv(a, first)), second), (1, 6, 6, 4))})
+
+
+@case
+def quantized_masks(folder: Path) -> Case:
+    """Attention whose scores are masked, as they are in a transformer."""
+    keys, allowed = floats(8, 6) / 2, tf.constant([1.0, 1.0, 0.0, 1.0, 0.0, 1.0])
+
+    def attend(a: Any) -> Any:
+        return tf.nn.softmax(a @ keys + (1 - allowed) * -1e9) @ tf.transpose(keys)
+
+    return signatures(folder, {SERVE: several(attend, (16, 8))})

@@ -168,6 +168,16 @@ def test_small_channels_are_not_drowned_by_a_large_one(tmp_path):
     assert [layer["error"] < 0.025 for layer in layers if layer["operator"] == "CONV_2D"] == [True, True]
 
 
+@pytest.mark.parametrize("mode", ["int8", "int16"])
+def test_masked_scores_stay_float(mode, tmp_path):
+    case, path = Case("quantized_masks"), tmp_path / "model.tflite"
+    np.savez(tmp_path / "samples.npz", a=[inputs["a"] for _, inputs, _ in case.calls()])
+    summary = case.tf2lite("convert", "-o", path, "--quantize", mode, "--calibration", tmp_path / "samples.npz").stdout
+    assert "stays float: 1 SOFTMAX" in summary
+    for key, inputs, outputs in case.calls():
+        assert error(litert(path).get_signature_runner(key)(**inputs)["y0"], outputs["y0"]) < TOLERANCES[mode]
+
+
 def test_int8_needs_ranges(tmp_path):
     said = OPERATORS.tf2lite("convert", "-o", tmp_path / "model.tflite", "--quantize", "int8", status=2).stderr
     assert "--calibration" in said
