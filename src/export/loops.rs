@@ -34,10 +34,10 @@ impl Spare {
 
     /// Python's runtime cannot read an empty output of SLICE, but can read one of GATHER.
     fn remove(self, b: &mut Builder, x: Value) -> Result<Value> {
-        let (one, size) = (b.int(1)?, b.size_of(x, &[self.axis()]).and_then(|size| b.reshape(size, &[]))?);
+        let (one, size) = (b.int(1)?, b.length(x, self.axis())?);
         let bounds = if self == Self::LastRow { [b.int(0)?, b.sub(size, one)?, one] } else { [one, size, one] };
         let places = b.emit(tfl::Range {}, bounds)?;
-        b.emit(tfl::Gather { axis: self.axis() as i32, batch_dims: 0 }, [x, places])
+        b.gather(x, places, self.axis())
     }
 }
 

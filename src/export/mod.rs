@@ -38,7 +38,7 @@ fn prepare_graph(graph: Graph, part: Part) -> Result<Graph> {
     if part == Part::Branch {
         graph = outputs::compute_late(graph)?;
     }
-    outputs::separate(&loops::clear_lstm_states(fit::fit(&graph)?)?, part)
+    outputs::separate(loops::clear_lstm_states(fit::fit(graph)?)?, part)
 }
 
 fn check_limits(graph: &Graph) -> Diagnostics {

@@ -8,7 +8,7 @@ use crate::tensor::Tensor;
 
 /// Copies each output that is an input, a constant or an earlier output.
 /// A loop's body may leave an input in place, and a branch may give a constant.
-pub fn separate(graph: &Graph, part: Part) -> Result<Graph> {
+pub fn separate(graph: Graph, part: Part) -> Result<Graph> {
     let mut seen = FxHashSet::default();
     let stays = |at: usize| match part {
         Part::LoopBody => graph.inputs.get(at) == graph.outputs.get(at),
@@ -24,10 +24,9 @@ pub fn separate(graph: &Graph, part: Part) -> Result<Graph> {
         !stays(at) && (graph.producer(value).is_none() || !seen.insert(value) || may_be_unreadable(value))
     };
     let shared: Vec<bool> = graph.outputs.iter().enumerate().map(is_shared).collect();
-    let mut b = Builder::resume(graph.clone());
-    let mut outputs = graph.outputs.clone();
+    let (mut outputs, mut b) = (graph.outputs.clone(), Builder::resume(graph));
     for (output, _) in outputs.iter_mut().zip(shared).filter(|(_, shared)| *shared) {
-        b.set_origin(graph.name(*output).cloned().unwrap_or_default());
+        b.set_origin(b.name(*output).cloned().unwrap_or_default());
         *output = copy(&mut b, *output)?;
     }
     Ok(b.finish(outputs))

@@ -131,7 +131,7 @@ impl Builder {
             return Ok(None);
         }
         Ok(Some(match (op, types.first().and_then(Type::fixed_shape)) {
-            (Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_), Some(shape)) => vec![constants[0].reshaped(&shape)?],
+            (_, Some(shape)) if op.is_reshape() => vec![constants[0].reshaped(&shape)?],
             (Op::Transpose(_), Some(shape)) => {
                 vec![constants[0].transposed(&kernels::permutation(&constants[1].tensor().to_ints()?, shape.len())?)]
             }

@@ -18,5 +18,6 @@ pub use constant::Constant;
 pub use dim::Dim;
 pub use formula::{Operand, Term};
 pub use graph::{Graph, Model, Name, Node, Port, Signature, Value, Values};
+pub use shorthand::matrix_swap;
 pub use subgraph::{Part, Subgraph};
 pub use types::{Elements, Facts, Type, broadcast_shapes};

@@ -15,6 +15,11 @@ macro_rules! operators {
     )*};
 }
 
+/// The order that swaps the last two of `rank` axes.
+pub fn matrix_swap(rank: usize) -> Vec<usize> {
+    (0..rank - 2).chain([rank - 1, rank - 2]).collect()
+}
+
 impl Builder {
     operators! {
         add Add(a, b);
@@ -83,6 +88,12 @@ impl Builder {
     /// A constant `axis` of `x`, counted from the front.
     pub fn required_axis(&self, axis: Value, x: Value) -> Result<usize> {
         axis_index(self.required_constant(axis, "axis")?.to_int()?, self[x].rank())
+    }
+
+    /// An `axis` of `x` as an int32, which is a scalar counted from the front if it is constant.
+    pub fn as_axis(&mut self, axis: Value, x: Value) -> Result<Value> {
+        let axis = self.as_int32(axis)?;
+        if self[axis].constant.is_some() { self.int(self.required_axis(axis, x)? as i64) } else { Ok(axis) }
     }
 
     /// The size of an axis that must be fixed.
@@ -157,6 +168,16 @@ impl Builder {
         if axes.len() == 1 { Ok(sizes) } else { self.with_ints(tfl::ReduceProd { keep_dims: true }, sizes, [0]) }
     }
 
+    /// The size of an axis, as an int32 scalar.
+    pub fn length(&mut self, x: Value, axis: usize) -> Result<Value> {
+        let size = self.size_of(x, &[axis])?;
+        self.reshape(size, &[])
+    }
+
+    pub fn gather(&mut self, x: Value, indices: Value, axis: usize) -> Result<Value> {
+        self.emit(tfl::Gather { axis: axis as i32, batch_dims: 0 }, [x, indices])
+    }
+
     pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
         match parts {
             [only] => Ok(*only),
@@ -222,6 +243,11 @@ impl Builder {
     pub fn transpose(&mut self, x: Value, order: &[usize]) -> Result<Value> {
         let unchanged = order.iter().copied().eq(0..self[x].rank());
         if unchanged { Ok(x) } else { self.with_ints(tfl::Transpose {}, x, order.iter().copied()) }
+    }
+
+    /// Swaps the last two axes.
+    pub fn transpose_matrices(&mut self, x: Value) -> Result<Value> {
+        self.transpose(x, &matrix_swap(self[x].rank()))
     }
 
     /// Pads each axis with zeros, by the amounts before and after.

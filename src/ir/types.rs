@@ -104,7 +104,7 @@ pub fn broadcast_shapes(a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
 pub type Elements = Vec<Option<Dim>>;
 
 /// Tensors with more elements than this are data, not shapes.
-pub const MAX_TRACKED_ELEMENTS: usize = 64;
+const MAX_TRACKED_ELEMENTS: usize = 64;
 
 /// A type, and the contents as far as they are known.
 #[derive(Clone, Debug)]

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use rustc_hash::FxHashMap;
 
 use super::{Attrs, Op, TfOp, ops};
@@ -14,6 +14,11 @@ pub fn find(name: &str) -> Option<&'static TfOp> {
     static TABLE: LazyLock<FxHashMap<&str, TfOp>> =
         LazyLock::new(|| ops::FAMILIES.iter().flat_map(|family| family.1()).map(|op| (op.name, op)).collect());
     TABLE.get(name)
+}
+
+/// The row of an op that does part of another's work.
+pub(super) fn require(name: &str) -> Result<&'static TfOp> {
+    find(name).with_context(|| format!("the op `{name}` is not supported"))
 }
 
 /// Types and input counts repeat what the inputs show.

@@ -2,7 +2,7 @@
 //!
 //! Arithmetic is not reassociated here: formulas such as `(1 + x) - 1` rely on their rounding.
 
-use super::matching::{is_plain, is_reshape};
+use super::matching::is_plain;
 use super::rewriter::{Rewriter, Site};
 use crate::ir::{Class, Dim, Op, Value, tfl};
 use crate::tensor::DType;
@@ -15,7 +15,7 @@ pub fn drop_no_op(r: &mut Rewriter, site: &Site) -> Option<Value> {
         Op::Pad(_) | Op::PadV2(_) | Op::MirrorPad(_) | Op::ResizeBilinear(_) => true,
         Op::StridedSlice(op) => op.new_axis_mask == 0 && r[site.inputs[3]].uniform() == Some(1.0),
         Op::Concatenation(_) => site.inputs.len() == 1,
-        op => is_reshape(op) || op.spec().class == Class::Reduces,
+        op => op.is_reshape() || op.spec().class == Class::Reduces,
     };
     (keeps_all && r[x].ty == r[site.output].ty).then_some(x)
 }

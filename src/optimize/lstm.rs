@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 
-use super::matching::{is_plain, is_reshape};
+use super::matching::is_plain;
 use crate::ir::tfl::SequenceLstm;
 use crate::ir::{Activation, Builder, Dim, Effect, Graph, Node, Op, Value, Values, tfl};
 use crate::kernels::{self, Binary};
@@ -79,7 +79,7 @@ fn either_way(graph: &Graph, value: Value, is_kind: fn(&Op) -> bool) -> impl Ite
 }
 
 fn before_reshapes(graph: &Graph, value: Value) -> Value {
-    let source = |&value: &Value| graph.producer(value).filter(|node| is_reshape(&node.op)).map(|node| node.inputs[0]);
+    let source = |&value: &Value| graph.producer(value).filter(|node| node.op.is_reshape()).map(|node| node.inputs[0]);
     std::iter::successors(Some(value), source).last().unwrap_or(value)
 }
 
@@ -293,9 +293,9 @@ impl Lstm {
             Gives::Sequence if time == 0 => Ok(outputs),
             Gives::Sequence => b.transpose(outputs, &SWAPPED),
             _ => {
-                let steps = b.size_of(outputs, &[time]).and_then(|steps| b.reshape(steps, &[]))?;
+                let steps = b.length(outputs, time)?;
                 let last = b.with_number(tfl::Sub::default(), steps, 1.0)?;
-                let output = b.emit(tfl::Gather { axis: time as i32, batch_dims: 0 }, [outputs, last])?;
+                let output = b.gather(outputs, last, time)?;
                 match gives {
                     Gives::Steps => Ok(steps),
                     Gives::LastRow => b.expand_dims(output, 0),

@@ -13,10 +13,6 @@ pub fn is_about(found: f64, wanted: f64) -> bool {
     (found - wanted).abs() <= 2.5e-5 * wanted.abs()
 }
 
-pub fn is_reshape(op: &Op) -> bool {
-    matches!(op, Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_))
-}
-
 /// Whether the operator applies no fused activation.
 pub fn is_plain(op: &Op) -> bool {
     op.activation().is_none_or(|activation| activation == Activation::None)

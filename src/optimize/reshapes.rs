@@ -1,6 +1,6 @@
 //! Reshapes: merged, made constant, and moved out of the way of fusions.
 
-use super::matching::{is_reshape, replacing};
+use super::matching::replacing;
 use super::rewriter::{Rewriter, Site};
 use crate::ir::{Activation, Class, Op, Type, Value, tfl};
 
@@ -24,13 +24,13 @@ impl Rewriter<'_> {
 
 /// reshape(reshape(x)) => reshape(x).
 pub fn merge(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let x = r.plain_producer(*site.inputs.first().filter(|_| is_reshape(site.op))?, is_reshape)?.inputs[0];
+    let x = r.plain_producer(*site.inputs.first().filter(|_| site.op.is_reshape())?, Op::is_reshape)?.inputs[0];
     r.reshaped_as(x, site)
 }
 
 /// A reshape to a computed shape, a squeeze or an expansion => a reshape to a constant, which XNNPACK needs.
 pub fn make_constant(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    if !is_reshape(site.op) {
+    if !site.op.is_reshape() {
         return None;
     }
     let ty = r[site.output].ty.clone();
@@ -41,7 +41,7 @@ pub fn make_constant(r: &mut Rewriter, site: &Site) -> Option<Value> {
 
 /// reshape(mean(x)) => mean(x) with the reduced axes kept, where that is the shape. Likewise a sum or a maximum.
 pub fn absorb_into_reduction(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let reduction = r.sole_producer(*site.inputs.first().filter(|_| is_reshape(site.op))?)?.clone();
+    let reduction = r.sole_producer(*site.inputs.first().filter(|_| site.op.is_reshape())?)?.clone();
     let keeping: Op = match reduction.op {
         Op::Mean(_) => tfl::Mean { keep_dims: true }.into(),
         Op::Sum(_) => tfl::Sum { keep_dims: true }.into(),
@@ -53,9 +53,9 @@ pub fn absorb_into_reduction(r: &mut Rewriter, site: &Site) -> Option<Value> {
 
 /// reshape(fully_connected(reshape(x))) => the same with one reshape or none, keeping the leading axes.
 pub fn absorb_around_fully_connected(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let layer = r.sole_producer(*site.inputs.first().filter(|_| is_reshape(site.op))?)?.clone();
+    let layer = r.sole_producer(*site.inputs.first().filter(|_| site.op.is_reshape())?)?.clone();
     let Op::FullyConnected(options) = layer.op else { return None };
-    let x = r.plain_producer(layer.inputs[0], is_reshape)?.inputs[0];
+    let x = r.plain_producer(layer.inputs[0], Op::is_reshape)?.inputs[0];
     let ([units, depth], mut target) = (r[layer.inputs[1]].dims().ok()?.clone(), r[site.output].ty.clone());
     let x = if r[x].rank() >= 2 && r[x].shape.last() == Some(&depth) {
         x
@@ -72,7 +72,7 @@ pub fn absorb_around_fully_connected(r: &mut Rewriter, site: &Site) -> Option<Va
 /// op(reshape(layer), c) => reshape(op(layer, c)), where the layer then takes the op in.
 pub fn sink_toward_weights(r: &mut Rewriter, site: &Site) -> Option<Value> {
     let reshaped = *site.inputs.first().filter(|_| site.op.spec().class == Class::Elementwise)?;
-    let reshape = r.sole_plain_producer(reshaped, is_reshape)?.clone();
+    let reshape = r.sole_plain_producer(reshaped, Op::is_reshape)?.clone();
     let layer = reshape.inputs[0];
     r.sole_producer(layer)
         .filter(|node| node.op.activation().is_some_and(|activation| activation != Activation::Relu6))?;

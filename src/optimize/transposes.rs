@@ -1,8 +1,10 @@
 //! Transposes sink toward the outputs until they meet and cancel.
 
+use rustc_hash::FxHashMap;
+
 use super::matching::replacing;
 use super::rewriter::{Rewriter, Site};
-use crate::ir::{Class, Dim, Op, Value, tfl};
+use crate::ir::{Class, Dim, Op, Value, matrix_swap, tfl};
 use crate::kernels::{axis_mask, inverse_permutation, permutation};
 
 impl Rewriter<'_> {
@@ -16,11 +18,6 @@ impl Rewriter<'_> {
         let order = self.builder.ints(order.iter().copied()).ok()?;
         self.emit(tfl::Transpose {}, [x, order])
     }
-}
-
-/// The order that swaps the last two of `rank` axes.
-pub fn matrix_swap(rank: usize) -> Vec<usize> {
-    (0..rank - 2).chain([rank - 1, rank - 2]).collect()
 }
 
 /// Two transposes => one. One that moves only axes of size 1 => a reshape, or nothing.
@@ -48,9 +45,12 @@ pub fn absorb_into_product(r: &mut Rewriter, site: &Site) -> Option<Value> {
 /// op(transpose(x)) => transpose(op(x)), where that adds no transpose.
 pub fn sink(r: &mut Rewriter, site: &Site) -> Option<Value> {
     let spec = site.op.spec();
-    let is_last_use =
-        |input: &&Value| r.uses(**input) as usize <= site.inputs.iter().filter(|other| other == input).count();
-    let (x, order) = site.inputs.iter().filter(is_last_use).find_map(|&input| r.transpose_behind(input))?;
+    let mut own_uses = FxHashMap::<Value, u32>::default();
+    for &input in site.inputs.iter().filter(|&&input| r.transpose_behind(input).is_some()) {
+        *own_uses.entry(input).or_default() += 1;
+    }
+    let is_last_use = |input: &&Value| own_uses.get(input).is_some_and(|&own| r.uses(**input) <= own);
+    let (x, order) = r.transpose_behind(*site.inputs.iter().find(is_last_use)?)?;
     let is_first = r.transpose_behind(site.inputs[0]).is_some_and(|first| first.0 == x);
     let inner = match site.op {
         Op::Prelu(_) => return None,

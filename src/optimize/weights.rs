@@ -1,10 +1,9 @@
 //! Layers with weights, and the scales and shifts that fold into them.
 
 use super::layer_norm::is_normalized;
-use super::matching::{is_plain, is_reshape, replacing};
+use super::matching::{is_plain, replacing};
 use super::rewriter::{Rewriter, Site};
-use super::transposes::matrix_swap;
-use crate::ir::{Activation, Dim, Op, Value, tfl};
+use crate::ir::{Activation, Dim, Op, Value, matrix_swap, tfl};
 use crate::tensor::Tensor;
 
 /// Weights of more elements than this that several layers read are not copied for the sake of one operator.
@@ -171,7 +170,7 @@ pub fn move_scale_before_product(r: &mut Rewriter, site: &Site) -> Option<Value>
     let product = r.sole_plain_producer(site.inputs[0], |op| matches!(op, Op::BatchMatMul(_)))?.clone();
     let leads_to_layer = |&operand: &Value| {
         let moved = |&value: &Value| {
-            Some(r.sole_plain_producer(value, |op| is_reshape(op) || matches!(op, Op::Transpose(_)))?.inputs[0])
+            Some(r.sole_plain_producer(value, |op| op.is_reshape() || matches!(op, Op::Transpose(_)))?.inputs[0])
         };
         let start = std::iter::successors(Some(operand), moved).take(4).last();
         start.and_then(|start| Layer::behind(r, start)).is_some_and(|layer| layer.may_change_weights(r))

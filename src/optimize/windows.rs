@@ -1,6 +1,6 @@
 //! Padding and space-to-batch moves that a convolution can do by itself.
 
-use super::matching::{is_reshape, replacing};
+use super::matching::replacing;
 use super::rewriter::{Rewriter, Site};
 use crate::ir::{Dim, Op, Padding, Value, tfl};
 use crate::kernels::{Edges, Slide, edge_pairs};
@@ -43,7 +43,7 @@ pub fn absorb_padding(r: &mut Rewriter, site: &Site) -> Option<Value> {
 
 /// Looks through a reshape between `[batch, width, channels]` and an image of height 1.
 fn through_height_axis(r: &Rewriter, value: Value) -> Option<Value> {
-    let before = r.plain_producer(value, is_reshape)?.inputs[0];
+    let before = r.plain_producer(value, Op::is_reshape)?.inputs[0];
     let (line, image) = if r[value].rank() == 3 { (&r[value], &r[before]) } else { (&r[before], &r[value]) };
     let [batch, width, channels] = line.dims().ok()?.clone();
     (image.shape == [batch, Dim::ONE, width, channels]).then_some(before)

@@ -30,15 +30,10 @@ pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], result: &[usize]) -> 
     }))
 }
 
-fn flipped(b: &mut Builder, x: Value) -> Result<Value> {
-    let rank = b[x].rank();
-    b.transpose(x, &(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Vec<_>>())
-}
-
 fn matrix_product(b: &mut Builder, op: &tfl::BatchMatMul, x: Value, y: Value) -> Result<Value> {
     if b[x].constant.is_some() {
         let swapped = b.emit(tfl::BatchMatMul { adj_x: !op.adj_y, adj_y: !op.adj_x }, [y, x])?;
-        return flipped(b, swapped);
+        return b.transpose_matrices(swapped);
     }
     let rank = b[x].rank().max(b[y].rank()).max(GPU_MAX_RANK);
     let (left, right) = (padded(&shape(b, x)?, 1, rank), padded(&shape(b, y)?, 1, rank));
@@ -48,7 +43,7 @@ fn matrix_product(b: &mut Builder, op: &tfl::BatchMatMul, x: Value, y: Value) ->
         let mut x = lifted(b, x, rank)?;
         x = stretched(b, x, &[&batches, matrix].concat())?;
         x = view(b, x, &[&[batches[..rank - 3].iter().product(), batches[rank - 3]], matrix].concat())?;
-        if is_flipped { flipped(b, x) } else { Ok(x) }
+        if is_flipped { b.transpose_matrices(x) } else { Ok(x) }
     };
     let operands = [operand(x, &left, op.adj_x)?, operand(y, &right, op.adj_y)?];
     b.emit(tfl::BatchMatMul::default(), operands)

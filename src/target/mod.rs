@@ -26,14 +26,14 @@ const MOST_STORED: usize = 1 << 22;
 /// A model that computes the same, in the form that suits `device`.
 pub fn adapt(mut model: Model, device: Device) -> Result<Model> {
     for signature in model.signatures.iter_mut().filter(|_| device == Device::Gpu) {
-        signature.graph = for_gpu(&signature.graph)?;
+        signature.graph = for_gpu(std::mem::take(&mut signature.graph))?;
     }
     Ok(model)
 }
 
-fn for_gpu(graph: &Graph) -> Result<Graph> {
-    let mut graph = unroll::unroll(fit::widened(graph)?)?;
-    graph.change_subgraphs(|inner, _| for_gpu(inner))?;
+fn for_gpu(graph: Graph) -> Result<Graph> {
+    let mut graph = unroll::unroll(fit::widen(graph)?)?;
+    graph.change_subgraphs(|inner, _| for_gpu(inner.clone()))?;
     let everywhere = rewritten(&graph, &FxHashSet::default())?;
     if everywhere.nodes().iter().all(|node| everywhere.gpu_refusal(node).is_none()) {
         return Ok(everywhere);
@@ -80,7 +80,7 @@ fn settled(mut graph: Graph, spared: &FxHashSet<Name>) -> Result<Graph> {
         graph = graph.rebuilt(&mut |b, node, inputs| {
             let shapes: Option<Vec<_>> = node.outputs.iter().map(|&output| graph[output].fixed_shape()).collect();
             let shapes = shapes.unwrap_or_default();
-            if let (Op::Reshape(_) | Op::Squeeze(_) | Op::ExpandDims(_), [shape]) = (&node.op, &shapes[..]) {
+            if let (true, [shape]) = (node.op.is_reshape(), &shapes[..]) {
                 return Ok([views::view(b, inputs[0], shape)?][..].into());
             }
             let is_wanted = !shapes.is_empty() && is_worth_rewriting(&graph, node, spared);

@@ -210,8 +210,7 @@ fn gathered(b: &mut Builder, x: Value, indices: Value, axis: usize) -> Result<Op
     }
     let list = view(b, indices, &[shape(b, indices)?.iter().product()])?;
     let list = b.as_int32(list)?;
-    along(b, x, axis..axis + 1, |b, x, axis| b.emit(tfl::Gather { axis: axis as i32, batch_dims: 0 }, [x, list]))
-        .map(Some)
+    along(b, x, axis..axis + 1, |b, x, axis| b.gather(x, list, axis)).map(Some)
 }
 
 fn space_to_batch(b: &mut Builder, x: Value, blocks: &[usize], edges: &[usize]) -> Result<Value> {

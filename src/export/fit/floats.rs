@@ -32,10 +32,15 @@ fn has_steps(graph: &Graph, node: &Node) -> bool {
         || node.outputs.iter().any(|&output| !graph[output].dtype.is_float())
 }
 
+/// The graph with its arithmetic in the float types that the runtimes have.
+///
 /// Each result is cast back to its own type, but its users take the float32 one where they can, so that most of
 /// those casts go unused. The model's own casts to a narrow type still round.
-pub fn widen(graph: &Graph) -> Result<Graph> {
-    let mut widening = Widening { graph, in_float32: vec![None; graph.value_count()] };
+pub fn widen(graph: Graph) -> Result<Graph> {
+    if graph.nodes().iter().all(|node| missing_arithmetic(&graph, node).is_none()) {
+        return Ok(graph);
+    }
+    let mut widening = Widening { graph: &graph, in_float32: vec![None; graph.value_count()] };
     graph.rebuilt(&mut |b, node, inputs| widening.emit(b, node, inputs))
 }
 

@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 use crate::ir::{Graph, Name, Op, Value, tfl};
 
 fn is_view(op: &Op) -> bool {
-    matches!(op, Op::Reshape(_) | Op::Squeeze(_) | Op::ExpandDims(_) | Op::Bitcast(_))
+    op.is_reshape() || matches!(op, Op::Bitcast(_))
 }
 
 /// How many of its first operands an operator may write over.

@@ -15,7 +15,7 @@ mod windows;
 
 use anyhow::{Result, bail};
 
-pub use self::floats::widened_dtypes;
+pub use self::floats::{widen, widened_dtypes};
 pub use self::in_place::protect;
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Builder, Graph, Node, Op, Usage, Value, Values};
@@ -25,8 +25,8 @@ use crate::tensor::DType;
 const MAX_ROUNDS: usize = 12;
 
 /// A graph that computes the same, in which every node is within the limits of the table of builtins.
-pub fn fit(graph: &Graph) -> Result<Graph> {
-    let mut graph = widened(graph)?;
+pub fn fit(graph: Graph) -> Result<Graph> {
+    let mut graph = widen(graph)?;
     for _ in 0..MAX_ROUNDS {
         if graph.nodes().iter().all(|node| check(&graph, node).is_ok()) {
             return in_place::protect(graph);
@@ -42,11 +42,6 @@ pub fn fit(graph: &Graph) -> Result<Graph> {
         }
     }
     in_place::protect(graph)
-}
-
-/// The graph with its arithmetic in the float types that the runtimes have.
-pub fn widened(graph: &Graph) -> Result<Graph> {
-    if widened_dtypes(&[graph]).is_empty() { Ok(graph.clone()) } else { floats::widen(graph) }
 }
 
 fn check(graph: &Graph, node: &Node) -> Result<()> {

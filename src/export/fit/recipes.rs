@@ -59,8 +59,8 @@ fn on_integers(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Valu
         }
         (Op::BatchMatMul(product), &[x, y]) => {
             // The products lie along the axes rows, depth and columns.
-            let x = if product.adj_x { swap_last_axes(b, x)? } else { x };
-            let y = if product.adj_y { swap_last_axes(b, y)? } else { y };
+            let x = if product.adj_x { b.transpose_matrices(x)? } else { x };
+            let y = if product.adj_y { b.transpose_matrices(y)? } else { y };
             b.formula([x, y], |[x, y]| (x.expand_dims(-1) * y.expand_dims(-3)).with_ints(tfl::Sum::default(), &[-2]))?
         }
         (Op::FullyConnected(layer), &[x, weights, ref bias @ ..]) if layer.keep_num_dims || b[x].rank() == 2 => {
@@ -77,11 +77,6 @@ fn on_integers(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Valu
         (Op::UnsortedSegmentMin(_), _) => segments(b, inputs, Combine::Min, tfl::ReduceMin::default().into())?,
         _ => return Ok(None),
     }))
-}
-
-fn swap_last_axes(b: &mut Builder, x: Value) -> Result<Value> {
-    let rank = b[x].rank();
-    b.transpose(x, &(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Vec<_>>())
 }
 
 /// Long division with float32 estimates. Each is a little too small, so that nothing overflows, and settles 19 bits.

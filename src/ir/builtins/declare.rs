@@ -34,6 +34,12 @@ macro_rules! builtins {
                     }
                 }
 
+                impl $name {
+                    pub(super) fn fields(&self) -> impl PartialEq + use<> {
+                        ($(self.$field.to_field(),)*)
+                    }
+                }
+
                 impl From<$name> for Op {
                     fn from(options: $name) -> Op {
                         Op::$name(options)
@@ -45,17 +51,15 @@ macro_rules! builtins {
         #[derive(Clone, Debug)]
         pub enum Op { $($name(tfl::$name)),* }
 
-        #[allow(unused_variables, reason = "some operators have no options")]
         impl PartialEq for Op {
             fn eq(&self, other: &Op) -> bool {
                 match (self, other) {
-                    $((Op::$name(a), Op::$name(b)) => true $(&& a.$field.to_field() == b.$field.to_field())*,)*
+                    $((Op::$name(a), Op::$name(b)) => a.fields() == b.fields(),)*
                     _ => false,
                 }
             }
         }
 
-        #[allow(unused_variables, reason = "some operators have no options")]
         impl Op {
             /// Every operator, with default options.
             pub fn all() -> Vec<Op> {
@@ -77,11 +81,11 @@ macro_rules! builtins {
 
             pub fn settings(&self) -> Vec<Setting<'_>> {
                 match self {
-                    $(Op::$name(options) => vec![$(Setting {
+                    $(Op::$name(tfl::$name { $($field),* }) => vec![$(Setting {
                         name: stringify!($field),
                         slot: $slot,
-                        value: &options.$field,
-                        is_default: options.$field.to_field() == tfl::$name::default().$field.to_field(),
+                        value: $field,
+                        is_default: $field.to_field() == tfl::$name::default().$field.to_field(),
                     }),*],)*
                 }
             }
@@ -89,13 +93,14 @@ macro_rules! builtins {
             /// The same operator with the options that a file gives.
             pub fn with_fields(&self, read: FieldReader) -> anyhow::Result<Op> {
                 Ok(match self {
-                    $(Op::$name(options) => Op::$name(tfl::$name {
-                        $($field: OptionValue::from_field(read($slot, options.$field.to_field())?)?),*
+                    $(Op::$name(tfl::$name { $($field),* }) => Op::$name(tfl::$name {
+                        $($field: OptionValue::from_field(read($slot, $field.to_field())?)?),*
                     }),)*
                 })
             }
 
             /// The lowest version that serves this use. An internal operator has none.
+            #[expect(unused_variables, reason = "few conditions read the options")]
             pub fn version(&self, $on: &Usage) -> Option<Version> {
                 let versions: &[(bool, Version)] = match self {
                     $(Op::$name($op) => &[$(

@@ -51,6 +51,11 @@ impl Op {
         self.subgraphs().fold(self.spec().effect, |effect, subgraph| effect.max(subgraph.effect()))
     }
 
+    /// Whether it gives the elements of its first operand, in order, in another shape.
+    pub fn is_reshape(&self) -> bool {
+        matches!(self, Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_))
+    }
+
     pub fn check_operand_count(&self, count: usize) -> Result<()> {
         ensure!(self.spec().arity.contains(&count), "{} cannot take {count} operands", self.name());
         Ok(())

@@ -109,8 +109,8 @@ impl Spec {
         // The quantizer takes the internal operators that have a rule for it.
         ensure!(self.code.is_some() || !self.quantized.is_empty(), "TFLite has no builtin for {name}");
         if let Some(data) = usage.inputs.get(self.first_data()) {
-            let known = join(self.dtypes, ", ");
-            ensure!(self.dtypes.contains(&data.dtype), "TFLite's {name} takes {known}, but not {}", data.dtype);
+            let (dtype, known) = (data.dtype, self.dtypes);
+            ensure!(known.contains(&dtype), "TFLite's {name} takes {}, but not {dtype}", join(known, ", "));
         }
         let (rank, most) = (usage.max_rank(), self.max_rank);
         ensure!(rank <= most, "TFLite's {name} takes tensors up to rank {most}, but not rank {rank}");

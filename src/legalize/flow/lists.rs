@@ -192,7 +192,7 @@ impl List {
         ensure!(b[rows].rank() > 1, "scalars cannot be concatenated");
         let groups: Vec<Vec<usize>> =
             [vec![0, 1]].into_iter().chain((2..b[rows].rank()).map(|axis| vec![axis])).collect();
-        let (length, each) = (self.length(b)?, b.size_of(rows, &[1]).and_then(|size| b.reshape(size, &[]))?);
+        let (length, each) = (self.length(b)?, b.length(rows, 1)?);
         let each = b.cast(each, DType::I64)?;
         Ok([b.merge_axes(rows, &groups)?, b.emit(tfl::Fill {}, [length, each])?])
     }

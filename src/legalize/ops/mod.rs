@@ -11,7 +11,9 @@ mod stablehlo;
 #[cfg(test)]
 mod tests;
 
-use super::TfOp;
+use anyhow::Result;
+
+use super::{Attrs, TfOp};
 
 /// A title for the docs, and the rows under it.
 pub type Family = (&'static str, fn() -> Vec<TfOp>);
@@ -26,3 +28,8 @@ pub const FAMILIES: &[Family] = &[
     ("Control flow, lists and state", flow::ops),
     ("StableHLO and XLA", stablehlo::ops),
 ];
+
+/// The builtins fail on an index that is out of range, so a node that asks to skip such a one is refused.
+fn refuses_bad_indices(attrs: &mut Attrs) -> Result<()> {
+    attrs.choice("bad_indices_policy", &[("", ()), ("DEFAULT", ()), ("ERROR", ())])
+}

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use crate::ir::{Builder, Value, tfl};
 use crate::kernels;
+use crate::legalize::ops::refuses_bad_indices;
 use crate::legalize::{Attrs, TfOp};
 use crate::tensor::{DType, Tensor, axis_index};
 
@@ -103,7 +104,7 @@ pub fn ops() -> Vec<TfOp> {
 fn gather_nd(name: &'static str) -> TfOp {
     TfOp::with(
         name,
-        |attrs| attrs.choice("bad_indices_policy", &[("", ()), ("DEFAULT", ()), ("ERROR", ())]),
+        refuses_bad_indices,
         |_, [x, indices]| kernels::gather_nd(x, indices),
         |_, b, [x, indices]| gatherable(b, indices).and_then(|indices| b.emit(tfl::GatherNd {}, [x, indices])),
     )

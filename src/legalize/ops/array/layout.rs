@@ -72,18 +72,13 @@ fn lower_unpack(&(count, axis): &(i32, i64), b: &mut Builder, [x]: [Value; 1]) -
     }
 }
 
-/// The axis as an int32 scalar, counted from the front if it is constant.
-fn split_axis(b: &mut Builder, axis: Value, x: Value) -> Result<Value> {
-    if b[axis].constant.is_some() { b.int(b.required_axis(axis, x)? as i64) } else { b.as_int32(axis) }
-}
-
 fn lower_split(&count: &i32, b: &mut Builder, [axis, x]: [Value; 2]) -> Result<Values> {
-    let axis = split_axis(b, axis, x)?;
+    let axis = b.as_axis(axis, x)?;
     if count == 1 { Ok(Values::from_slice(&[x])) } else { b.emit_all(tfl::Split { count }, [axis, x]) }
 }
 
 fn lower_split_v(&count: &i32, b: &mut Builder, [x, sizes, axis]: [Value; 3]) -> Result<Values> {
-    let operands = [x, b.as_int32(sizes)?, split_axis(b, axis, x)?];
+    let operands = [x, b.as_int32(sizes)?, b.as_axis(axis, x)?];
     let parts = b.emit_all(tfl::SplitV { count }, operands)?;
     // XNNPACK takes SPLIT but not SPLIT_V.
     let even = parts.iter().all(|&part| b[part].ty == b[parts[0]].ty);

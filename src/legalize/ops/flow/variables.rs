@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use crate::ir::{Builder, Effect, Value, Values};
 use crate::kernels::{self, Binary, Unary};
-use crate::legalize::{Attrs, DeclaredShape, Op, Structure, TfOp, Variable, find, no_attrs, operands};
+use crate::legalize::registry::require;
+use crate::legalize::{Attrs, DeclaredShape, Op, Structure, TfOp, Variable, no_attrs, operands};
 use crate::tensor::Tensor;
 
 fn variable(op: &'static str) -> TfOp {
@@ -20,15 +21,11 @@ fn variable(op: &'static str) -> TfOp {
     })
 }
 
-fn read_as(op: &str, attrs: &mut Attrs) -> Result<Box<dyn Op>> {
-    (find(op).with_context(|| format!("the op `{op}` is not supported"))?.read)(attrs)
-}
-
 /// Writes what the stateless `op` gives.
 fn writing(name: &'static str, op: &'static str) -> TfOp {
     TfOp::variadic(
         name,
-        move |attrs| read_as(op, attrs),
+        move |attrs| (require(op)?.read)(attrs),
         |op, inputs| op.eval(inputs),
         |op, b, inputs| op.lower(b, inputs),
     )
@@ -169,7 +166,7 @@ pub fn ops() -> Vec<TfOp> {
         (["ScatterMin", "ResourceScatterMin"], ["ScatterNdMin", "ResourceScatterNdMin"], "TensorScatterMin"),
     ];
     for (by_row, by_coordinates, op) in scatters {
-        writers.extend(by_row.map(|name| TfOp::of(name, move |attrs| read_as(op, attrs).map(RowScatter))));
+        writers.extend(by_row.map(|name| TfOp::of(name, move |attrs| (require(op)?.read)(attrs).map(RowScatter))));
         writers.extend(by_coordinates.map(|name| writing(name, op)));
     }
     let optimizers = [

@@ -59,20 +59,13 @@ macro_rules! reduction {
     };
 }
 
-/// An axis as an int32 scalar, counted from the front if it is constant.
-fn scalar_axis(b: &mut Builder, axis: Value, x: Value) -> Result<Value> {
-    let axis = b.as_int32(axis)?;
-    if b[axis].constant.is_some() { b.int(b.required_axis(axis, x)? as i64) } else { Ok(axis) }
-}
-
 fn arg_extreme(name: &'static str, greatest: bool) -> TfOp {
     TfOp::with(
         name,
         move |attrs| Ok((greatest, attrs.or("output_type", DType::I64)?)),
         |&(greatest, output_type), [x, axis]| kernels::arg_extreme(x, axis.to_int()?, greatest, output_type),
         |&(greatest, wanted), b, [x, axis]| {
-            let (axis, output_type) =
-                (scalar_axis(b, axis, x)?, if wanted == DType::I64 { wanted } else { DType::I32 });
+            let (axis, output_type) = (b.as_axis(axis, x)?, if wanted == DType::I64 { wanted } else { DType::I32 });
             let operator: ir::Op =
                 if greatest { tfl::ArgMax { output_type }.into() } else { tfl::ArgMin { output_type }.into() };
             let positions = b.emit(operator, [x, axis])?;
@@ -177,7 +170,7 @@ pub fn ops() -> Vec<TfOp> {
             Scan::read,
             |scan, [x, axis]| kernels::cumulative_sum(x, axis.to_int()?, scan.exclusive, scan.reverse),
             |&Scan { exclusive, reverse }, b, [x, axis]| {
-                let axis = scalar_axis(b, axis, x)?;
+                let axis = b.as_axis(axis, x)?;
                 b.emit(tfl::Cumsum { exclusive, reverse }, [x, axis])
             },
         ),

@@ -144,7 +144,7 @@ fn emit_diagonal(b: &mut Builder, x: Value, pair: [usize; 2]) -> Result<Value> {
     let moved = b.transpose(x, &(0..rank).filter(|axis| !pair.contains(axis)).chain(pair).collect::<Vec<_>>())?;
     let groups: Vec<Vec<usize>> = (0..rank - 2).map(|axis| vec![axis]).chain([vec![rank - 2, rank - 1]]).collect();
     let flat = b.merge_axes(moved, &groups)?;
-    b.emit(tfl::Gather { axis: rank as i32 - 2, batch_dims: 0 }, [flat, places])
+    b.gather(flat, places, rank - 2)
 }
 
 fn lower_simplified(b: &mut Builder, mut x: Value, labels: &[Label], needed: &[Label]) -> Result<(Value, Labels)> {

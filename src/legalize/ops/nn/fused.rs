@@ -1,10 +1,11 @@
 //! The ops that TensorFlow's own optimizer leaves in a graph: a product or convolution, and the steps after it.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::import::Attr;
 use crate::ir::{Builder, Value, Values};
-use crate::legalize::{Attrs, Op, TfOp, find};
+use crate::legalize::registry::require;
+use crate::legalize::{Attrs, Op, TfOp};
 use crate::tensor::Tensor;
 
 /// Each step takes the result so far, and this many of the node's further inputs.
@@ -12,7 +13,6 @@ struct Chain(Vec<(Box<dyn Op>, usize)>);
 
 impl Chain {
     fn read(first: &str, attrs: &mut Attrs) -> Result<Self> {
-        let row = |name: &str| find(name).with_context(|| format!("`{name}` is not in the op table"));
         attrs.choice("filter_format", &[("HWIO", ())])?;
         ensure!(attrs.or("padding_list", Vec::<i64>::new())?.is_empty(), "`padding_list` is not supported");
         let settings = [
@@ -21,7 +21,7 @@ impl Chain {
             ("alpha".into(), attrs.or("leakyrelu_alpha", Attr::Float(0.2))?),
             ("is_training".into(), Attr::Bool(false)),
         ];
-        let mut steps = vec![((row(first)?.read)(attrs)?, 1)];
+        let mut steps = vec![((require(first)?.read)(attrs)?, 1)];
         for name in attrs.or("fused_ops", Vec::<String>::new())? {
             let operands = match name.as_str() {
                 "Relu" | "Relu6" | "Elu" | "LeakyRelu" | "Tanh" | "Sigmoid" => 0,
@@ -29,7 +29,7 @@ impl Chain {
                 "FusedBatchNorm" => 4,
                 _ => bail!("the fused step `{name}` is not supported"),
             };
-            steps.push((row(&name)?.bind(&settings)?.0, operands));
+            steps.push((require(&name)?.bind(&settings)?.0, operands));
         }
         Ok(Self(steps))
     }

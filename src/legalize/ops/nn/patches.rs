@@ -32,7 +32,7 @@ fn emit_patches(b: &mut Builder, x: Value, windows: &[(usize, Slide)], filler: f
         let bounds = [b.int(0)?, limit, b.int(slide.stride as i64)?];
         let starts = b.emit(tfl::Range {}, bounds)?;
         let places = b.formula([starts, offsets], |[starts, offsets]| starts.expand_dims(1) + offsets)?;
-        seen = b.emit(tfl::Gather { axis: at as i32 + 1, batch_dims: 0 }, [seen, places])?;
+        seen = b.gather(seen, places, at + 1)?;
     }
     let (places, taps) = ((0..count).map(|at| 1 + 2 * at), (0..count).map(|at| 2 + 2 * at));
     let seen =

@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{gather, length};
 use crate::ir::{Builder, Term, Value, tfl};
 use crate::kernels::{self, Combine};
 use crate::legalize::{Attrs, TfOp};
@@ -158,7 +157,7 @@ fn pick(b: &mut Builder, x: Value, count: usize, positions: Value) -> Result<Val
     let (axis, rank) = (axis_index(-(count as i64), b[x].rank())?, b[x].rank());
     let groups: Vec<Vec<usize>> = (0..axis).map(|axis| vec![axis]).chain([(axis..rank).collect()]).collect();
     let lines = b.merge_axes(x, &groups)?;
-    gather(b, lines, positions, axis)
+    b.gather(lines, positions, axis)
 }
 
 /// The row numbers as a column, and the column numbers.
@@ -173,7 +172,7 @@ fn lower_set(band: Band, b: &mut Builder, x: Value, diagonals: Value) -> Result<
         return b.emit(tfl::MatrixSetDiag {}, [x, diagonals]);
     }
     let ([row, column], rank) = (grid(b, x)?, b[x].rank());
-    let operands = [row, column, length(b, x, rank - 2)?, length(b, x, rank - 1)?];
+    let operands = [row, column, b.length(x, rank - 2)?, b.length(x, rank - 1)?];
     let [outside, positions] = b.formulas(operands, |[row, column, rows, columns]| {
         let number = column - row;
         let outside = number.less(band.low as f64) | number.greater(band.high as f64);
@@ -209,7 +208,7 @@ fn lower_matrix(&alignment: &Alignment, b: &mut Builder, inputs: &[Value]) -> Re
 fn lower_part(&alignment: &Alignment, b: &mut Builder, inputs: &[Value]) -> Result<Value> {
     let (&x, band) = (first(inputs)?, Band::from_operand(b, inputs.get(1), alignment)?);
     let axis = axis_index(-2, b[x].rank())?;
-    let (rows, columns) = (length(b, x, axis)?, length(b, x, axis + 1)?);
+    let (rows, columns) = (b.length(x, axis)?, b.length(x, axis + 1)?);
     let along = [b.int(0)?, b.formula([rows, columns], |[rows, columns]| band.longest(rows, columns))?, b.int(1)?];
     let down = [b.int(band.high)?, b.int(band.low - 1)?, b.int(-1)?];
     let (places, numbers) = (b.emit(tfl::Range {}, along)?, b.emit(tfl::Range {}, down)?);

@@ -17,10 +17,6 @@ pub fn ops() -> Vec<TfOp> {
     families.iter().flat_map(|ops| ops()).collect()
 }
 
-fn gather(b: &mut Builder, x: Value, indices: Value, axis: usize) -> Result<Value> {
-    b.emit(tfl::Gather { axis: axis as i32, batch_dims: 0 }, [x, indices])
-}
-
 /// Merges the first `count` axes into one.
 fn as_rows(b: &mut Builder, x: Value, count: usize) -> Result<Value> {
     anyhow::ensure!(count <= b[x].rank(), "{} has fewer than {count} axes", b[x].ty);
@@ -32,12 +28,6 @@ fn as_rows(b: &mut Builder, x: Value, count: usize) -> Result<Value> {
 fn scalar(b: &mut Builder, x: Value) -> Result<Value> {
     let x = b.as_int32(x)?;
     if b[x].rank() == 0 { Ok(x) } else { b.reshape(x, &[]) }
-}
-
-/// The size of an axis, as an int32 scalar.
-fn length(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
-    let size = b.size_of(x, &[axis])?;
-    scalar(b, size)
 }
 
 /// One more than the greatest of some numbers, or 0 if there are none.

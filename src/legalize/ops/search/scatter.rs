@@ -3,15 +3,12 @@
 use anyhow::{Context, Result, ensure};
 
 use super::segment::{occurrences, operator};
-use super::{as_rows, count_above, gather, length, scalar};
+use super::{as_rows, count_above, scalar};
 use crate::ir::{Builder, Value, tfl};
 use crate::kernels::{self, Combine, Comparison};
+use crate::legalize::ops::refuses_bad_indices;
 use crate::legalize::{Attrs, TfOp, no_attrs};
 use crate::tensor::{DType, Tensor};
-
-fn refuses_bad_indices(attrs: &mut Attrs) -> Result<()> {
-    attrs.choice("bad_indices_policy", &[("", ()), ("DEFAULT", ()), ("ERROR", ())])
-}
 
 /// The row-major positions, as an int32 vector, of the coordinates along the last axis of `indices`.
 fn flat_positions(b: &mut Builder, indices: Value, shape: Value) -> Result<Value> {
@@ -44,12 +41,12 @@ fn lower_update(b: &mut Builder, how: Combine, [x, indices, updates]: [Value; 3]
     let places = flat_positions(b, indices, shape)?;
     let (outer, depth) = (b[indices].rank() - 1, b.required_size(indices, b[indices].rank() - 1)?);
     let (rows, updates) = (as_rows(b, x, depth)?, as_rows(b, updates, outer)?);
-    let count = length(b, rows, 0)?;
+    let count = b.length(rows, 0)?;
     let updated = if how == Combine::Replace {
         let operands = [last_writers(b, places, count)?, count, b.positions_along(rows, 0)?];
         let sources = b.formula(operands, |[writer, count, own]| (writer + count).max(own))?;
         let both = b.concat(&[rows, updates], 0)?;
-        gather(b, both, sources, 0)?
+        b.gather(both, sources, 0)?
     } else {
         // An empty segment gives a finite extreme, which must not take the place of an infinity.
         let touched = occurrences(b, places, count, DType::Bool)?;
@@ -122,12 +119,12 @@ fn lower_stitch(_: &(), b: &mut Builder, inputs: &[Value]) -> Result<Value> {
     let count = count_above(b, places)?;
     let writers = last_writers(b, places, count)?;
     if b[writers].ints().is_some_and(|writers| writers.iter().all(|&writer| writer >= 0)) {
-        return gather(b, rows, writers, 0);
+        return b.gather(rows, writers, 0);
     }
     // A row that nothing names reads a row of zeros in front of the others.
     let edges: Vec<[usize; 2]> = (0..b[rows].rank()).map(|axis| [usize::from(axis == 0), 0]).collect();
     let (rows, sources) = (b.pad(rows, &edges)?, b.formula([writers], |[writers]| writers.max(-1.0) + 1.0)?);
-    gather(b, rows, sources, 0)
+    b.gather(rows, sources, 0)
 }
 
 fn partition_count(attrs: &mut Attrs) -> Result<i32> {
@@ -149,7 +146,7 @@ fn lower_partition(&count: &i32, b: &mut Builder, [data, labels]: [Value; 2]) ->
     let mut part = |part: i32| {
         let members =
             b.formula([labels], |[labels]| labels.equals(f64::from(part)).apply(tfl::Where {}).reshape(&[-1]))?;
-        gather(b, rows, members, 0)
+        b.gather(rows, members, 0)
     };
     (0..count).map(&mut part).collect()
 }

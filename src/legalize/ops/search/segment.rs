@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{count_above, gather, length, scalar};
+use super::{count_above, scalar};
 use crate::ir::{Builder, Dim, Op, Value, tfl};
 use crate::kernels::{self, Binary, Combine, Comparison, Unary};
 use crate::legalize::TfOp;
@@ -65,7 +65,7 @@ impl Segments {
 
     fn lower(&self, b: &mut Builder, inputs: &[Value]) -> Result<Value> {
         let (&data, rows, &ids, count) = self.split(inputs)?;
-        let data = rows.map_or(Ok(data), |&rows| gather(b, data, rows, 0))?;
+        let data = rows.map_or(Ok(data), |&rows| b.gather(data, rows, 0))?;
         let count = match count {
             Some(&count) => scalar(b, count)?,
             None => count_above(b, ids)?,
@@ -128,7 +128,7 @@ impl Bincount {
         let (size, by_row) = (scalar(b, size)?, self.by_row && b[values].rank() == 2);
         let (mut count, mut places) = (size, b.cast(values, DType::I32)?);
         if by_row {
-            let operands = [places, size, b.positions_along(values, 0)?, length(b, values, 0)?];
+            let operands = [places, size, b.positions_along(values, 0)?, b.length(values, 0)?];
             [count, places] =
                 b.formulas(operands, |[places, size, row, rows]| [rows * size, places + (row * size).expand_dims(1)])?;
         }
@@ -196,9 +196,9 @@ fn lower_sparse_product(&[adjoint, flipped]: &[bool; 2], b: &mut Builder, inputs
     ensure!(!b[values].dtype.is_complex(), "complex sparse matrices are not supported");
     let dense = if flipped { b.transpose(dense, &[1, 0])? } else { dense };
     let [outer, inner] = [b.int(adjoint.into())?, b.int((!adjoint).into())?];
-    let (picks, values) = (gather(b, places, inner, 1)?, b.expand_dims(values, 1)?);
-    let picked = gather(b, dense, picks, 0)?;
-    let operands = [b.mul(picked, values)?, gather(b, places, outer, 1)?, gather(b, shape, outer, 0)?];
+    let (picks, values) = (b.gather(places, inner, 1)?, b.expand_dims(values, 1)?);
+    let picked = b.gather(dense, picks, 0)?;
+    let operands = [b.mul(picked, values)?, b.gather(places, outer, 1)?, b.gather(shape, outer, 0)?];
     b.emit(tfl::UnsortedSegmentSum {}, operands)
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{gather, length, scalar};
+use super::scalar;
 use crate::ir::{Builder, Value, tfl};
 use crate::kernels::{self, Combine};
 use crate::legalize::{Attrs, TfOp};
@@ -33,11 +33,11 @@ fn eval_nth_element(&reverse: &bool, [x, n]: &[Tensor; 2]) -> Result<Tensor> {
 
 fn lower_nth_element(&reverse: &bool, b: &mut Builder, [x, n]: [Value; 2]) -> Result<Value> {
     let last = axis_index(-1, b[x].rank())?;
-    let operands = [scalar(b, n)?, length(b, x, last)?];
+    let operands = [scalar(b, n)?, b.length(x, last)?];
     let place = b.formula(operands, |[n, size]| if reverse { n } else { size - 1.0 - n })?;
     let k = b.with_number(tfl::Add::default(), place, 1.0)?;
     let greatest = b.emit(tfl::TopKV2 {}, [x, k])?;
-    gather(b, greatest, place, last)
+    b.gather(greatest, place, last)
 }
 
 /// A target that is out of range, or in a row that is not all finite, is not among the best.
@@ -116,7 +116,7 @@ fn lower_unique(&dtype: &DType, b: &mut Builder, inputs: &[Value]) -> Result<[Va
     let axis = axis.first().map(|&axis| b.required_constant(axis, "axis")).transpose()?;
     unique_axis(axis.as_ref(), b[x].rank())?;
     let found = b.emit_all(tfl::Unique::default(), [x])?;
-    let operands = [b.full_like(found[1], 1.0)?, found[1], length(b, found[0], 0)?];
+    let operands = [b.full_like(found[1], 1.0)?, found[1], b.length(found[0], 0)?];
     let counts = b.emit(tfl::UnsortedSegmentSum {}, operands)?;
     Ok([found[0], b.cast(found[1], dtype)?, b.cast(counts, dtype)?])
 }
@@ -139,7 +139,7 @@ fn lower_difference(&dtype: &DType, b: &mut Builder, [x, removed]: [Value; 2]) -
         let is_kept = x.expand_dims(1).differs_from(removed).with_ints(tfl::ReduceAll::default(), &[1]);
         is_kept.apply(tfl::Where {}).reshape(&[-1])
     })?;
-    Ok([gather(b, x, kept, 0)?, b.cast(kept, dtype)?])
+    Ok([b.gather(x, kept, 0)?, b.cast(kept, dtype)?])
 }
 
 fn eval_unravel([positions, sizes]: &[Tensor; 2]) -> Result<Tensor> {
@@ -155,7 +155,7 @@ fn lower_unravel(b: &mut Builder, [mut rest, sizes]: [Value; 2]) -> Result<Value
     let mut coordinates = Vec::new();
     for axis in (0..b[sizes].elements()?.len()).rev() {
         let axis = b.int(axis as i64)?;
-        let operands = [rest, gather(b, sizes, axis, 0)?];
+        let operands = [rest, b.gather(sizes, axis, 0)?];
         coordinates.insert(0, b.emit(tfl::FloorMod {}, operands)?);
         rest = b.emit(tfl::FloorDiv {}, operands)?;
     }

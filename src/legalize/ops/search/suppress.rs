@@ -6,7 +6,6 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::{gather, length};
 use crate::ir::{Builder, Term, Value, tfl};
 use crate::kernels::{self, Suppression};
 use crate::legalize::{Attrs, TfOp};
@@ -68,7 +67,7 @@ fn by_sorted_keys(
     keys: Value,
     values: impl FnOnce(&mut Builder, Value) -> Result<Value>,
 ) -> Result<Value> {
-    let (count, shape) = (length(b, keys, 0)?, b.shape_of(keys)?);
+    let (count, shape) = (b.length(keys, 0)?, b.shape_of(keys)?);
     let sorted = b.emit_all(tfl::TopKV2 {}, [keys, count])?;
     let operands = [b.expand_dims(sorted[1], 1)?, values(b, sorted[0])?, shape];
     b.emit(tfl::ScatterNd {}, operands)
@@ -77,7 +76,7 @@ fn by_sorted_keys(
 /// The chosen positions, padded with zeros, and their count. Ranks stand in for the scores, so that none are equal.
 fn lower_hard(b: &mut Builder, [boxes, scores, most, limit, least_score]: [Value; 5]) -> Result<[Value; 2]> {
     let ranks = by_sorted_keys(b, scores, |b, sorted| {
-        let operands = [sorted, least_score, b.positions_along(scores, 0)?, length(b, scores, 0)?];
+        let operands = [sorted, least_score, b.positions_along(scores, 0)?, b.length(scores, 0)?];
         b.formula(operands, |[sorted, least, place, count]| {
             (count - place).cast_like(sorted).unless(sorted.at_most(least), 0.0)
         })
@@ -99,9 +98,9 @@ fn lower_soft(b: &mut Builder, [boxes, scores, most, least_score, sigma]: [Value
     })?;
     let repeats = by_sorted_keys(b, keys, |b, sorted| {
         let groups = b.emit_all(tfl::Unique::default(), [sorted])?[1];
-        let operands = [b.positions_along(keys, 0)?, groups, length(b, keys, 0)?];
+        let operands = [b.positions_along(keys, 0)?, groups, b.length(keys, 0)?];
         let starts = b.emit(tfl::UnsortedSegmentMin {}, operands)?;
-        let own_start = gather(b, starts, groups, 0)?;
+        let own_start = b.gather(starts, groups, 0)?;
         b.sub(operands[0], own_start)
     })?;
     let operands = [boxes, repeats, floats(b, [0.0, 0.0, 0.0, 0.5f32.powi(20)])];
@@ -125,7 +124,7 @@ fn chosen_rows(b: &mut Builder, x: Value, [chosen, count]: [Value; 2], filler: f
     let edges: Vec<[usize; 2]> = (0..b[x].rank()).map(|axis| [usize::from(axis == 0), 0]).collect();
     let (x, operands) = (b.pad_with(x, &edges, filler)?, [chosen, is_padding(b, chosen, count)?]);
     let rows = b.formula(operands, |[chosen, is_padding]| (chosen + 1.0).unless(is_padding, 0.0))?;
-    gather(b, x, rows, 0)
+    b.gather(x, rows, 0)
 }
 
 impl Suppress {
@@ -171,7 +170,7 @@ impl Suppress {
             // Python's runtime cannot read an empty output of SLICE, but can read one of GATHER.
             let bounds = [b.int(0)?, count, b.int(1)?];
             let places = b.emit(tfl::Range {}, bounds)?;
-            outputs = outputs.into_iter().map(|padded| gather(b, padded, places, 0)).collect::<Result<_>>()?;
+            outputs = outputs.into_iter().map(|padded| b.gather(padded, places, 0)).collect::<Result<_>>()?;
         }
         Ok([outputs, vec![count]].concat())
     }
@@ -240,7 +239,7 @@ impl Combined {
         let mut images = Vec::new();
         for image in 0..batch {
             let image = b.int(image as i64)?;
-            let operands = [gather(b, boxes, image, 0)?, gather(b, scores, image, 0)?, per_class, limit, least];
+            let operands = [b.gather(boxes, image, 0)?, b.gather(scores, image, 0)?, per_class, limit, least];
             images.push(self.lower_image(b, operands, classes, size)?);
         }
         let stacked = |at: usize| images.iter().map(|outputs| outputs[at]).collect::<Vec<_>>();
@@ -252,7 +251,7 @@ impl Combined {
         let (mut all_boxes, mut all_scores, shared) = (Vec::new(), Vec::new(), b.required_size(boxes, 1)? == 1);
         for class in 0..classes as i64 {
             let (set, class) = (b.int(if shared { 0 } else { class })?, b.int(class)?);
-            let (boxes, scores) = (gather(b, boxes, set, 1)?, gather(b, scores, class, 1)?);
+            let (boxes, scores) = (b.gather(boxes, set, 1)?, b.gather(scores, class, 1)?);
             let found = lower_hard(b, [boxes, scores, per_class, limit, least])?;
             all_boxes.push(chosen_rows(b, boxes, found, 0.0)?);
             all_scores.push(chosen_rows(b, scores, found, f64::NEG_INFINITY)?);
@@ -263,7 +262,7 @@ impl Combined {
             (b.pad(boxes, &[[0, missing], [0, 0]])?, b.pad_with(scores, &[[0, missing]], f64::NEG_INFINITY)?);
         let k = b.int(size as i64)?;
         let best = b.emit_all(tfl::TopKV2 {}, [scores, k])?;
-        let operands = [gather(b, boxes, best[1], 0)?, best[0], best[1], per_class];
+        let operands = [b.gather(boxes, best[1], 0)?, best[0], best[1], per_class];
         b.formulas(operands, |[boxes, scores, places, per_class]| {
             let is_padding = scores.equals(f64::NEG_INFINITY);
             [

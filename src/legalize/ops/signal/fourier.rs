@@ -68,8 +68,7 @@ fn of_reals(b: &mut Builder, x: Value, length: usize, count: usize) -> Result<Pa
             return Ok(half);
         }
         let mirror = b.ints((0..count).map(|k| k.min(length - k)))?;
-        let [real, imaginary] =
-            each(b, half, |b, part| b.emit(tfl::Gather { axis: last as i32, batch_dims: 0 }, [part, mirror]))?;
+        let [real, imaginary] = each(b, half, |b, part| b.gather(part, mirror, last))?;
         let signs = (0..count).map(|k| if k > length / 2 { -1.0 } else { 1.0 }).collect();
         let signs = b.constant(kernels::from_floats(b[x].dtype, &[count], signs)?);
         return Ok([real, b.mul(imaginary, signs)?]);

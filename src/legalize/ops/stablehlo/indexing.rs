@@ -231,7 +231,7 @@ fn lower_gather(indexing: &Indexing, b: &mut Builder, [x, indices, sizes]: [Valu
         (0..count).map(|at| b.with_ints(tfl::Gather::default(), sizes, [at])).collect::<Result<_>>()?;
     let plan = indexing.plan(b, x, indices, &sizes)?;
     let (source, axis) = if let [axis] = plan.picked[..] { (x, axis) } else { (plan.as_rows(b, x)?[1], 0) };
-    let gathered = b.emit(tfl::Gather { axis: axis as i32, batch_dims: 0 }, [source, plan.rows])?;
+    let gathered = b.gather(source, plan.rows, axis)?;
     b.transpose(gathered, &plan.to_windows(axis))
 }
 
@@ -272,7 +272,7 @@ fn lower_scatter((indexing, (_, op)): &Scatter, b: &mut Builder, [x, indices, up
     let sizes = indexing.window_sizes(b[x].rank(), &own, b.ints([1])?)?;
     let plan = indexing.plan(b, x, indices, &sizes)?;
     let [moved, rows] = plan.as_rows(b, x)?;
-    let spare = b.size_of(rows, &[0]).and_then(|count| b.reshape(count, &[]))?;
+    let spare = b.length(rows, 0)?;
     let places = plan.checks.iter().try_fold(plan.rows, |places, &[start, inside]| {
         b.formula([places, start, inside, spare], |[places, start, inside, spare]| {
             places.unless(start.differs_from(inside), spare)

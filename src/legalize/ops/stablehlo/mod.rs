@@ -6,11 +6,12 @@ mod pad;
 mod sequences;
 mod windows;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::import::Attr;
 use crate::ir::{Builder, Name, Value};
-use crate::legalize::{Op, TfOp, find};
+use crate::legalize::registry::require;
+use crate::legalize::{Op, TfOp};
 use crate::tensor::Tensor;
 
 pub fn ops() -> Vec<TfOp> {
@@ -23,7 +24,7 @@ struct Borrowed(Box<dyn Op>);
 impl Borrowed {
     fn new(name: &str, attrs: &[(&str, Attr)]) -> Result<Self> {
         let attrs: Vec<(Name, Attr)> = attrs.iter().map(|(name, attr)| ((*name).into(), attr.clone())).collect();
-        Ok(Self(find(name).with_context(|| format!("`{name}` is not supported"))?.bind(&attrs)?.0))
+        Ok(Self(require(name)?.bind(&attrs)?.0))
     }
 
     fn eval(&self, inputs: &[Tensor]) -> Result<Tensor> {

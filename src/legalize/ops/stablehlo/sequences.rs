@@ -42,7 +42,7 @@ fn lower_sort(&axis: &i64, b: &mut Builder, inputs: &[Value]) -> Result<Vec<Valu
         DType::I64 | DType::U32 => -1.0 - x.cast(DType::I64),
         _ => -1.0 - x.cast(DType::I32),
     })?;
-    let count = b.size_of(lines, &[last]).and_then(|size| b.reshape(size, &[]))?;
+    let count = b.length(lines, last)?;
     let places = b.emit_all(tfl::TopKV2::default(), [turned, count])?[1];
     let arrange = |&x: &Value| {
         let lines = b.transpose(x, &order)?;

@@ -216,7 +216,7 @@ impl Reduction {
         let (mut total, places) = (None, b.ints([count]).and_then(|count| b.count_up_to(count))?);
         for tap in 0..taps {
             let places = b.formula([places], |[at]| at * slide.stride as f64 + (tap * slide.dilation) as f64)?;
-            let part = b.emit(tfl::Gather { axis: axis as i32, batch_dims: 0 }, [x, places])?;
+            let part = b.gather(x, places, axis)?;
             total = Some(total.map_or(Ok(part), |total| combine.lower(b, &[total, part]))?);
         }
         total.context("the window is empty")
