@@ -10,6 +10,7 @@ mod op;
 mod ops;
 mod registry;
 mod structure;
+mod whole_numbers;
 
 pub use attrs::{Attrs, DeclaredShape, FromAttr};
 pub use lower::{OpCatalog, lower_model};

@@ -4,6 +4,7 @@ import struct
 
 import numpy as np
 import pytest
+from graphs import dims, node
 from stored import MODELS, Case, tf2lite, unpack
 
 CUT_GRAPH = MODELS / "cut_text_graph/model.pbtxt"
@@ -47,6 +48,30 @@ def test_operands_are_checked(refusal, tmp_path):
     said = refusal(tmp_path / "model.pbtxt")
     assert "node `normalize`" in said
     assert "int32" in said.splitlines()[0]
+
+
+@pytest.mark.parametrize("in_a_branch", [False, True])
+def test_integers_that_would_lose_digits(refusal, tmp_path, in_a_branch):
+    def typed(key, dtype):
+        return f'attr {{ key: "{key}" value {{ type: {dtype} }} }}'
+
+    def fed(name, dtype, *sizes):
+        shape = f'attr {{ key: "shape" value {{ shape {{ {dims(sizes)} }} }} }}'
+        return node(name, "Placeholder", attrs=typed("dtype", dtype) + shape)
+
+    share = 'attr { key: "value" value { tensor { dtype: DT_DOUBLE double_val: 0.3 } } }'
+    text = "versions { producer: 27 }\n" + fed("ids", "DT_INT64", 4)
+    text += node("real", "Cast", "ids", attrs=typed("DstT", "DT_DOUBLE"))
+    text += node("share", "Const", attrs=share)
+    if in_a_branch:
+        text += fed("scales", "DT_BOOL") + node("side", "Switch", "real", "scales")
+        text += node("scaled", "Mul", "side:1", "share") + node("result", "Merge", "side", "scaled")
+    else:
+        text += node("result", "Mul", "real", "share")
+    (tmp_path / "model.pbtxt").write_text(text + node("back", "Cast", "result", attrs=typed("DstT", "DT_INT64")))
+    said = refusal(tmp_path / "model.pbtxt")
+    for words in ("error[lost-precision]", "node `back`", "n * 3 // 10"):
+        assert words in said
 
 
 def test_data_of_the_wrong_shape(refusal, tmp_path):
