@@ -8,7 +8,19 @@ use crate::ir::{Dim, Elements, Facts, Type, broadcast_shapes};
 use crate::kernels;
 use crate::tensor::{DType, Tensor, axis_index};
 
+/// A computed size that turns out to be -1 stands for what the others leave, so it is known only where it cannot.
+fn without_possible_wildcards(x: &Facts, mut sizes: Elements) -> Elements {
+    let are_literal = sizes.iter().all(Option::is_some) && Dim::product(sizes.iter().flatten()) == x.element_count();
+    if !are_literal && !sizes.contains(&Some(Dim::Known(-1))) {
+        for size in &mut sizes {
+            size.take_if(|size| size.known().is_none() && !size.is_never_negative() && !x.shape.contains(size));
+        }
+    }
+    sizes
+}
+
 fn reshaped(x: &Facts, sizes: Elements) -> Result<Type> {
+    let sizes = without_possible_wildcards(x, sizes);
     let is_left_out = |size: &Option<Dim>| matches!(size, None | Some(Dim::Known(-1)));
     let given = Dim::product(sizes.iter().filter(|size| !is_left_out(size)).flatten());
     let left_out = match sizes.iter().filter(|size| is_left_out(size)).count() {
