@@ -34,21 +34,22 @@ fn erf(x: Term) -> Term {
     (x * x.square().min(16.0).polynomial(P)).tanh()
 }
 
-/// `t * exp(P(t) - x²)` with `t = 2 / (2 + |x|)`, a minimax fit within 5e-8 of the value, and 2 minus that below 0.
+/// `t * exp(u * P(u) - x²)` with `t = 2 / (2 + |x|)` and `u = t - 1`, and 2 minus that below 0. It is a minimax fit
+/// within 6e-8 of the value, and exact at 0.
 fn erfc(x: Term) -> Term {
     const P: &[f64] = &[
-        0.148845956,
-        -0.702443616,
-        1.20838926,
-        -0.766199442,
-        -0.0213053654,
-        -0.0307335088,
-        0.0457374179,
-        0.384254307,
-        0.99891738,
-        -1.26546233,
+        0.142025809,
+        0.611415278,
+        0.90646843,
+        0.491891953,
+        0.157380653,
+        0.241359212,
+        -0.155394284,
+        -0.302868353,
+        1.25676606,
     ];
     let t = 2.0 / (x.abs() + 2.0);
-    let tail = t * (t.polynomial(P) - x.square()).exp();
+    let u = t - 1.0;
+    let tail = t * (u * u.polynomial(P) - x.square()).exp();
     tail.unless(x.less(0.0), 2.0 - tail)
 }

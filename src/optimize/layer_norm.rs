@@ -28,6 +28,8 @@ fn is_mean(r: &Rewriter, value: Value) -> bool {
 }
 
 /// x * k + (shift - mean * k) => (x - mean) * k + shift.
+///
+/// The mean must be that of x: for another, an infinite k would give an infinity where the model gives NaN.
 pub fn subtract_mean_first(r: &mut Rewriter, site: &Site) -> Option<Value> {
     let (Op::Add(tfl::Add { activation }), true) = (site.op, r[site.output].dtype.is_float()) else { return None };
     let parts = |(scaled, rest): (Value, Value)| {
@@ -40,7 +42,8 @@ pub fn subtract_mean_first(r: &mut Rewriter, site: &Site) -> Option<Value> {
             };
         let Product { coefficient, factors } = r.product_of(offset);
         let (&[mean, other], true) = (&factors[..], coefficient == sign) else { return None };
-        (other == k && is_mean(r, mean)).then_some((x, mean, k, shift))
+        let is_own_mean = r.plain_producer(mean, |op| matches!(op, Op::Mean(_)))?.inputs[0] == x;
+        (other == k && is_own_mean).then_some((x, mean, k, shift))
     };
     let (x, mean, k, shift) =
         [(site.inputs[0], site.inputs[1]), (site.inputs[1], site.inputs[0])].into_iter().find_map(parts)?;
