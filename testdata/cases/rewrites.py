@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from . import Case, Function, case, floats, signatures
@@ -54,6 +55,45 @@ def shape_rewrites(folder: Path) -> Case:
         "transposes_differ": F(lambda a: last(a) - first(a), cube, becomes="TRANSPOSE TRANSPOSE SUB"),
         "exact_casts": F(lambda a: -tf.cast(tf.cast(a, tf.float64), tf.float32), x, becomes="NEG"),
         "lossy_casts": F(lambda a: tf.cast(tf.cast(a, tf.int32), tf.float32), x, becomes="CAST CAST"),
+    }
+    return signatures(folder, functions)
+
+
+@case
+def computed_numbers(folder: Path) -> Case:
+    """Numbers whose meaning shows only at run time: integers too large for float32, edge values, and sizes of -1."""
+    words = np.array([2**24 + 1, -(2**24) - 3, 2**31 - 1, -(2**31), 16777999, 7, -7, 0], "int32")
+    longs, divisors = words.astype("int64") * 1001 + 2, np.array([1, 2, -2, 3, 1000, 2, -14, 5], "int32")
+    double, whole = partial(tf.cast, dtype=tf.float64), partial(tf.cast, dtype=tf.int64)
+
+    def halve_twice(a: Any) -> Any:
+        return tf.while_loop(lambda at, _: at < 2, lambda at, x: (at + 1, whole(x / 2)), (0, a))[1]
+
+    def resized(a: Any) -> Any:
+        result = tf.reshape(a, [tf.shape(a)[0] - 3, 2])
+        return result, tf.shape(result)[0]
+
+    functions = {
+        "scaled": F(lambda a: whole(double(a) * 3 + 1), longs),
+        "in_halves": F(lambda a: whole(tf.floor(double(a) * 1.5 - 0.25)), longs),
+        "halved": F(lambda a: tf.cast(a / 2, tf.int32), words, becomes="DIV"),
+        "thousands": F(lambda a: tf.cast(tf.floor(a / 1000), tf.int32), words, becomes="FLOOR_DIV"),
+        "rounded": F(lambda a, b: [whole(to(a / b)) for to in (tf.math.ceil, tf.round, tf.identity)], words, divisors),
+        "zero_divisor": F(lambda a, b: tf.where(b == 0, a, tf.cast(a / b, tf.int32)), divisors, words),
+        "product": F(lambda a, b: [whole(double(a) * double(b)), whole(tf.reduce_sum(double(a)))], words, divisors),
+        "remainder": F(lambda a: [rest := double(a) % 10, whole(rest * 0.37)], longs),
+        "offset": F(lambda a: tf.cast(double(a) - 1.7e9, tf.float32), divisors.astype("int64") + 1_700_000_000),
+        "compared": F(lambda a, b: double(a) < double(b), longs, longs + divisors % 2),
+        "moved": F(lambda a, b: whole(tf.concat([double(a), b], 0)), longs, floats(2).astype("float64")),
+        "in_a_loop": F(halve_twice, longs),
+        "small": F(lambda a: whole(double(a) * 0.37), np.array([3, 250], "uint8")),
+        "share_of_size": F(lambda a: a[: whole(double(tf.size(a)) * 0.37)], floats(9), again=[[floats(20)]]),
+        "erfc_of_zero": F(lambda a: tf.math.erfc(a) - 1, np.zeros(2, "float32")),
+        "zeros_that_widen": F(lambda a, b: tf.maximum(a * 0, b), floats(3, 4), floats(3, 1)),
+        "ones_that_widen": F(
+            lambda a, b: tf.minimum(b, tf.exp(a - a)), floats(3, 4), floats(1, 4), again=[[floats(2, 4), floats(1, 4)]]
+        ),
+        "size_of_minus_one": F(resized, floats(2, 3), again=[[floats(6, 1)]]),
     }
     return signatures(folder, functions)
 
@@ -122,6 +162,11 @@ def layer_rewrites(folder: Path) -> Case:
         "bias_after_activation": F(lambda a: tf.nn.relu(a @ matrix) + bias, rows, becomes="FULLY_CONNECTED ADD"),
         "large_shift_before": F(lambda a: (a - 1000.0) @ matrix, rows + 1000, becomes="ADD FULLY_CONNECTED"),
         "layer_norm": F(layer_norm, tokens, becomes=f"{norm} MUL ADD"),
+        "layer_norm_by_other_moments": F(
+            lambda a: tf.nn.batch_normalization(a, *tf.nn.moments(-a, [-1], keepdims=True), bias, scale, 1e-3),
+            tokens,
+            becomes="NEG MEAN SQUARED_DIFFERENCE MEAN ADD RSQRT MUL MUL MUL SUB ADD",
+        ),
         "layer_norm_into_dense": F(lambda a: layer_norm(a) @ matrix, rows, becomes=f"{norm} FULLY_CONNECTED"),
         "attention_scale": F(lambda a: (a @ matrix) @ a / 8, rows, becomes="FULLY_CONNECTED BATCH_MATMUL"),
     }

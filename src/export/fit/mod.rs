@@ -4,6 +4,7 @@
 //! run until every node fits; most graphs need none.
 
 mod carriers;
+mod extremes;
 mod floats;
 mod in_place;
 mod operands;
@@ -26,7 +27,7 @@ const MAX_ROUNDS: usize = 12;
 
 /// A graph that computes the same, in which every node is within the limits of the table of builtins.
 pub fn fit(graph: Graph) -> Result<Graph> {
-    let mut graph = widen(graph)?;
+    let mut graph = extremes::keep_broadcasts(widen(graph)?)?;
     for _ in 0..MAX_ROUNDS {
         if graph.nodes().iter().all(|node| check(&graph, node).is_ok()) {
             return in_place::protect(graph);
