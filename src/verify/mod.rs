@@ -10,6 +10,7 @@ mod hints;
 mod inputs;
 mod layers;
 mod lossy;
+mod noise;
 mod pairing;
 mod size;
 mod trial;

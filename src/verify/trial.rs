@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 
-use super::compare::{Difference, errors, finite_share, same_type};
+use super::compare::{Difference, finite_share, same_type};
 use super::evaluate::{Answer, Evaluator};
 use super::layers::{self, Layer};
+use super::noise::Noise;
 use super::pairing::Pair;
 use crate::diagnostic::Diagnostic;
 use crate::import::Source;
@@ -15,8 +16,6 @@ use crate::tensor::Tensor;
 const FLOAT32_TOLERANCE: f64 = 1e-4;
 /// The same in a narrower type, in units of its precision.
 const NARROW_TOLERANCE: f64 = 8.0;
-/// A difference that is within this many times the effect of rounding noise is put down to rounding.
-const NOISE_MARGIN: f64 = 4.0;
 
 pub enum Trial {
     Agrees(Agreement),
@@ -102,6 +101,15 @@ impl<'a> Sides<'a> {
         rayon::join(|| evaluator.call(&pair.source.graph, inputs, None), || engine.call(&pair.graph, inputs, None))
     }
 
+    /// Rounding builds up in the state too, so the earlier calls are disturbed as well.
+    fn call_noisily(&self, pair: &Pair, inputs: &[Tensor], seed: u64) -> Option<Vec<Answer>> {
+        let mut noisy = Evaluator::noisy(self.source, seed);
+        for (earlier, inputs) in &self.calls[..self.calls.len().saturating_sub(1)] {
+            noisy.call(&earlier.source.graph, inputs, None).ok()?;
+        }
+        noisy.call(&pair.source.graph, inputs, None).ok()
+    }
+
     fn call_both(&mut self, pair: &Pair, inputs: &[Tensor], noisy_runs: u64) -> Result<Trial> {
         let (answers, results) = self.call_each(pair, inputs);
         let (answers, results) = match (answers, results) {
@@ -121,7 +129,7 @@ impl<'a> Sides<'a> {
                 }));
             }
         };
-        let (mut largest_error, mut ties, mut noisy) = (0.0, 0, None);
+        let (mut largest_error, mut ties, mut noise) = (0.0, 0, Noise::new(&answers, noisy_runs));
         for (at, (answer, got)) in answers.iter().zip(&results).enumerate() {
             let (want, tolerance) = (&answer.tensor, self.tolerance_for(answer));
             let mut difference = if answer.history.random && same_type(want, got) {
@@ -130,16 +138,7 @@ impl<'a> Sides<'a> {
                 Difference::between(want, got)?
             };
             if difference.error > tolerance {
-                // Rounding builds up in the state too, so the earlier calls are disturbed as well.
-                let run = |seed| {
-                    let mut noisy = Evaluator::noisy(self.source, seed);
-                    for (earlier, inputs) in &self.calls[..self.calls.len().saturating_sub(1)] {
-                        noisy.call(&earlier.source.graph, inputs, None).ok()?;
-                    }
-                    noisy.call(&pair.source.graph, inputs, None).ok()
-                };
-                let noisy: &Vec<Vec<Answer>> = noisy.get_or_insert_with(|| (0..noisy_runs).filter_map(run).collect());
-                match allow_for_rounding(want, got, noisy.iter().map(|answers| &answers[at].tensor), tolerance)? {
+                match noise.allow_for(at, got, tolerance, &|seed| self.call_noisily(pair, inputs, seed))? {
                     Some((rest, excused)) => (difference, ties) = (rest, ties + excused),
                     None => {
                         return Ok(Trial::Useless(format!(
@@ -181,33 +180,4 @@ impl<'a> Sides<'a> {
 pub fn brief(error: anyhow::Error) -> String {
     let error = Diagnostic::from_error("", error);
     error.node.map_or(error.message.clone(), |node| format!("at `{node}`, {}", error.message))
-}
-
-/// The difference that remains without the elements that noise moves as far, and how many those are.
-/// `None` if noise moves so much of the tensor that nothing can be told.
-fn allow_for_rounding<'a>(
-    want: &Tensor,
-    got: &Tensor,
-    noisy: impl Iterator<Item = &'a Tensor>,
-    tolerance: f64,
-) -> Result<Option<(Difference, usize)>> {
-    let mut reach = vec![0f64; want.len()];
-    for disturbed in noisy {
-        if !same_type(want, disturbed) {
-            return Ok(None);
-        }
-        reach
-            .iter_mut()
-            .zip(errors(want, disturbed)?)
-            .for_each(|(reach, error)| *reach = reach.max(NOISE_MARGIN * error));
-    }
-    if !same_type(want, got) {
-        return Ok(Some((Difference::between(want, got)?, 0)));
-    }
-    let errors = errors(want, got)?;
-    let excused = |at: usize| errors[at] > tolerance && errors[at] <= reach[at];
-    let rest = Difference::largest((0..errors.len()).map(|at| if excused(at) { 0.0 } else { errors[at] }));
-    let blurred = reach.iter().filter(|&&reach| reach > tolerance).count();
-    let tells_nothing = 2 * blurred > errors.len() && reach.iter().any(|&reach| reach >= rest.error);
-    Ok((!tells_nothing).then(|| (rest, (0..errors.len()).filter(|&at| excused(at)).count())))
 }
