@@ -61,14 +61,18 @@ impl Draft {
         Self { rng: Rng::with_seed(seed), text: String::new(), open_share: 0.0, samples: Vec::new(), live: Vec::new() }
     }
 
-    fn add(&mut self, op: &str, inputs: &[Id], attrs: &[(&str, Attr)], sample: Tensor) -> Id {
+    fn add(&mut self, op: &str, inputs: &[Id], attrs: &[(&str, Attr)], sample: Tensor, output: usize) -> Id {
         let id = self.samples.len();
         let inputs_text = join(inputs.iter().map(|input| format!("input: \"n{input}\"")), " ");
         let attrs = join(
             attrs.iter().map(|(key, attr)| format!("attr {{ key: \"{key}\" value {{ {} }} }}", attr_text(attr))),
             " ",
         );
-        writeln!(self.text, "node {{ name: \"n{id}\" op: \"{op}\" {inputs_text} {attrs} }}").unwrap();
+        let name = if output == 0 { format!("n{id}") } else { format!("all{id}") };
+        writeln!(self.text, "node {{ name: \"{name}\" op: \"{op}\" {inputs_text} {attrs} }}").unwrap();
+        if output > 0 {
+            writeln!(self.text, "node {{ name: \"n{id}\" op: \"Identity\" input: \"{name}:{output}\" }}").unwrap();
+        }
         if sample.dtype() == DType::F32 && op != "Const" {
             self.live.push(id);
         }
@@ -84,17 +88,17 @@ impl Draft {
         let declared =
             shape.iter().map(|&size| if self.rng.f32() < self.open_share { -1 } else { size as i64 }).collect();
         let sample = self.random(shape);
-        writeln!(self.text, "# sample n{} {shape:?}", self.samples.len()).unwrap();
         self.add(
             "Placeholder",
             &[],
             &[("dtype", dtype_attr(DType::F32)), ("shape", Attr::Shape(Some(declared)))],
             sample,
+            0,
         )
     }
 
     pub fn constant(&mut self, value: Tensor) -> Id {
-        self.add("Const", &[], &[("value", Attr::Tensor(value.clone()))], value)
+        self.add("Const", &[], &[("value", Attr::Tensor(value.clone()))], value, 0)
     }
 
     pub fn weights(&mut self, shape: &[usize]) -> Id {
@@ -111,14 +115,18 @@ impl Draft {
     }
 
     /// `None` if TensorFlow would reject the node, or if its result is too large or not finite.
-    pub fn node_with(&mut self, op: &str, inputs: &[Id], attrs: &[(&str, Attr)]) -> Option<Id> {
+    pub fn output_of(&mut self, op: &str, inputs: &[Id], attrs: &[(&str, Attr)], output: usize) -> Option<Id> {
         let given: Vec<(Name, Attr)> = attrs.iter().map(|(key, attr)| ((*key).into(), attr.clone())).collect();
         let operands: Vec<Tensor> = inputs.iter().map(|&input| self.samples[input].clone()).collect();
-        let sample = legalize::find(op).unwrap().bind(&given).unwrap().0.eval(&operands).ok()?.swap_remove(0);
+        let sample = legalize::find(op).unwrap().bind(&given).unwrap().0.eval(&operands).ok()?.swap_remove(output);
         let is_tame = (1..=1000).contains(&sample.len())
             && sample.rank() <= 5
             && sample.to_floats().ok()?.iter().all(|value| value.abs() < 1e3);
-        is_tame.then(|| self.add(op, inputs, attrs, sample))
+        is_tame.then(|| self.add(op, inputs, attrs, sample, output))
+    }
+
+    pub fn node_with(&mut self, op: &str, inputs: &[Id], attrs: &[(&str, Attr)]) -> Option<Id> {
+        self.output_of(op, inputs, attrs, 0)
     }
 
     pub fn node(&mut self, op: &str, inputs: &[Id]) -> Option<Id> {

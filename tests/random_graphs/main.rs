@@ -1,5 +1,5 @@
 //! Converts and verifies seeded random graphs. `GRAPHS=first..end` picks the seeds, and `KEEP=folder` leaves the
-//! models and their files there.
+//! models, their files and their answers there.
 
 mod draft;
 mod motifs;
@@ -10,16 +10,18 @@ use anyhow::{Result, bail};
 use draft::Draft;
 use rayon::prelude::*;
 use tf2lite::diagnostic::Diagnostics;
-use tf2lite::import::{self, Selection};
+use tf2lite::import::{self, Selection, Source};
+use tf2lite::ir::Port;
 use tf2lite::legalize::OpCatalog;
 use tf2lite::progress::Progress;
 use tf2lite::runtime::Device;
 use tf2lite::target;
 use tf2lite::tensor::files::PendingFile;
-use tf2lite::verify::{self, Verdict};
+use tf2lite::tensor::{NamedTensors, Tensor, npz};
+use tf2lite::verify::{self, Evaluator, Verdict};
 
-/// The text of a graph, and its outputs.
-fn random_graph(seed: u64) -> (String, Vec<String>) {
+/// A graph, and the names of its outputs.
+fn random_graph(seed: u64) -> (Draft, Vec<String>) {
     let mut d = Draft::new(seed);
     d.open_share = d.pick(&[0.0, 0.0, 0.3, 0.7]);
     let size = d.rng.usize(2..=4);
@@ -36,13 +38,32 @@ fn random_graph(seed: u64) -> (String, Vec<String>) {
     }
     let mut outputs = vec![last, if d.rng.u8(..3) == 0 { d.any_live() } else { last }];
     outputs.dedup();
-    (d.text, outputs.iter().map(|id| format!("n{id}")).collect())
+    (d, outputs.iter().map(|id| format!("n{id}")).collect())
+}
+
+/// For tests/python/test_random_graphs.py: the inputs that the graph was drawn with, on which every tensor is finite,
+/// and each output as it is and under rounding noise.
+fn save_answers(draft: &Draft, source: &Source, path: &Path) -> Result<()> {
+    const NOISY_RUNS: u64 = 32;
+    let signature = &source.signatures[0];
+    let sample = |port: &Port| Ok(draft.samples[port.name[1..].parse::<usize>()?].clone());
+    let inputs: Vec<Tensor> = signature.inputs.iter().map(sample).collect::<Result<_>>()?;
+    let evaluators = (0..NOISY_RUNS).map(|seed| Evaluator::noisy(source, seed));
+    let run = |mut evaluator: Evaluator| evaluator.call(&signature.graph, &inputs, None);
+    let runs: Vec<_> = [Evaluator::new(source)].into_iter().chain(evaluators).map(run).collect::<Result<_>>()?;
+    let mut arrays: NamedTensors =
+        signature.inputs.iter().map(|port| format!("in/{}", port.name)).zip(inputs).collect();
+    for (at, port) in signature.outputs.iter().enumerate() {
+        let versions: Vec<Tensor> = runs.iter().map(|answers| answers[at].tensor.clone()).collect();
+        arrays.push((format!("out/{}", port.name), tf2lite::kernels::stack(&versions, 0)?));
+    }
+    npz::write(path, &arrays)
 }
 
 /// Whether the graph was verified, and not merely converted.
 fn check(seed: u64, folder: &Path) -> Result<bool> {
-    let ((text, outputs), path) = (random_graph(seed), folder.join(format!("{seed}.pbtxt")));
-    std::fs::write(&path, format!("# --outputs {}\n{text}", outputs.join(",")))?;
+    let ((draft, outputs), path) = (random_graph(seed), folder.join(format!("{seed}.pbtxt")));
+    std::fs::write(&path, format!("# --outputs {}\n{}", outputs.join(","), draft.text))?;
     let source = import::load(&path, &Selection { outputs, ..Selection::default() }, &OpCatalog)?;
     let file = PendingFile::create(&path.with_extension("tflite"))?;
     let options = verify::Options { devices: vec![Device::Cpu], ..verify::Options::default() };
@@ -55,6 +76,9 @@ fn check(seed: u64, folder: &Path) -> Result<bool> {
         Err(errors) => bail!(errors),
     };
     file.keep()?;
+    if std::env::var_os("KEEP").is_some() {
+        save_answers(&draft, &source, &path.with_extension("npz"))?;
+    }
     match &conversion.checks[0].verdict {
         Verdict::Differs { message, first } => bail!("{message}; first at {first:?}"),
         verdict => Ok(matches!(verdict, Verdict::Verified { .. })),

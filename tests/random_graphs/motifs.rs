@@ -40,16 +40,35 @@ pub const MOTIFS: &[Motif] = &[
     leaky,
     l2_normalize,
     layer_norm,
+    logistic,
+    selected_leaky,
+    softmax,
+    mean,
+    kept_axis,
+    line_convolution,
+    filled,
+    power,
+    stack,
+    split,
+    pick,
+    scan,
+    blocks,
+    upsample,
+    recurrent,
 ];
 
-/// `op(x, number)`, with the number perhaps changed, perhaps in a shape that widens `x`, perhaps on the other side.
-fn by(d: &mut Draft, op: &str, x: Id, number: f32) -> Option<Id> {
+/// A constant that is perhaps changed, and perhaps in a shape that widens what it meets.
+fn number(d: &mut Draft, number: f32) -> Id {
     let (number, shape) = (
         d.mostly(number, &[number, number * 1.05, -number, 0.0, 1.0]),
         d.mostly(&[][..], &[&[1], &[1, 1, 1, 1], &[2], &[3, 1]]),
     );
-    let constant = d.constant(Tensor::new(shape, vec![number; shape.iter().product()]));
-    let swap = op != "RealDiv" && d.rng.bool();
+    d.constant(Tensor::new(shape, vec![number; shape.iter().product()]))
+}
+
+/// `op(x, about value)`, perhaps the other way round.
+fn by(d: &mut Draft, op: &str, x: Id, value: f32) -> Option<Id> {
+    let (constant, swap) = (number(d, value), op != "RealDiv" && d.rng.bool());
     d.node(op, &if swap { [constant, x] } else { [x, constant] })
 }
 
@@ -81,7 +100,22 @@ fn padding(d: &mut Draft) -> (&'static str, Attr) {
 
 fn unary(d: &mut Draft, x: Id) -> Option<Id> {
     let op = d.pick(&[
-        "Relu", "Relu", "Relu6", "Tanh", "Sigmoid", "Neg", "Abs", "Square", "Identity", "Softmax", "Erf", "Erfc", "Elu",
+        "Relu",
+        "Relu",
+        "Relu6",
+        "Tanh",
+        "Sigmoid",
+        "Neg",
+        "Abs",
+        "Square",
+        "Identity",
+        "Softmax",
+        "Erf",
+        "Erfc",
+        "Elu",
+        "LogSoftmax",
+        "LeakyRelu",
+        "LRN",
     ]);
     d.node(op, &[x])
 }
@@ -135,7 +169,10 @@ fn dilated(d: &mut Draft, x: Id) -> Option<Id> {
 
 fn pool(d: &mut Draft, x: Id) -> Option<Id> {
     let (op, stride, padding) = (d.pick(&["MaxPool", "AvgPool"]), d.pick(&[1, 2]), padding(d));
-    d.node_with(op, &[x], &[("ksize", ints_attr([1, 2, 3, 1])), ("strides", ints_attr([1, stride, 1, 1])), padding])
+    let window = [("ksize", ints_attr([1, 2, 3, 1])), ("strides", ints_attr([1, stride, 1, 1])), padding];
+    let pooled = d.node_with(op, &[x], &window)?;
+    let steps = d.pick(&[&[][..], &[], &["Mul", "RealDiv"]]);
+    steps.iter().try_fold(pooled, |x, op| by(d, op, x, 6.0))
 }
 
 fn dense(d: &mut Draft, x: Id) -> Option<Id> {
@@ -211,7 +248,10 @@ fn pad(d: &mut Draft, x: Id) -> Option<Id> {
     let edges: Vec<i64> = (0..rank).flat_map(pair).collect();
     let value = d.mostly(0.0f32, &[1.5]);
     let (edges, value) = (d.ints(&[rank, 2], edges), d.constant(Tensor::scalar(value)));
-    d.node("PadV2", &[x, edges, value])
+    match d.mostly(None, &[Some("REFLECT"), Some("SYMMETRIC")]) {
+        Some(mode) => d.node_with("MirrorPad", &[x, edges], &[("mode", Attr::Text(mode.into()))]),
+        None => d.node("PadV2", &[x, edges, value]),
+    }
 }
 
 fn broadcast(d: &mut Draft, x: Id) -> Option<Id> {
@@ -264,6 +304,8 @@ fn select(d: &mut Draft, x: Id) -> Option<Id> {
     let (tested, other) = (again(d, x), d.any_live());
     let (condition, zeros) = (by(d, "Greater", tested, 0.3)?, d.node("ZerosLike", &[other])?);
     let otherwise = d.pick(&[zeros, other]);
+    let settled = Tensor::new(d.pick(&[&[][..], &[1], &[1, 1]]), vec![d.rng.bool()]);
+    let condition = if d.rng.u8(..4) == 0 { d.constant(settled) } else { condition };
     d.node("SelectV2", &[condition, x, otherwise])
 }
 
@@ -335,4 +377,145 @@ fn layer_norm(d: &mut Draft, x: Id) -> Option<Id> {
     let rest = d.node(op, &operands)?;
     let normalized = d.node("AddV2", &[scaled, rest])?;
     if d.rng.bool() { dense(d, normalized) } else { Some(normalized) }
+}
+
+fn logistic(d: &mut Draft, x: Id) -> Option<Id> {
+    let op = d.mostly("Neg", &["Abs"]);
+    let power = d.node(op, &[x]).and_then(|negated| d.node("Exp", &[negated]))?;
+    let (sum, one) = (by(d, "AddV2", power, 1.0)?, number(d, 1.0));
+    d.node("RealDiv", &[one, sum])
+}
+
+fn selected_leaky(d: &mut Draft, x: Id) -> Option<Id> {
+    let (op, zero) = (d.pick(&["Greater", "GreaterEqual", "Greater", "Less"]), d.mostly(0.0, &[0.4]));
+    let (tested, other, slope) = (again(d, x), again(d, x), d.pick(&[0.2, -0.5, 1.5]));
+    let (condition, scaled) = (by(d, op, tested, zero)?, by(d, "Mul", other, slope)?);
+    let [yes, no] = d.mostly([x, scaled], &[[scaled, x]]);
+    d.node("SelectV2", &[condition, yes, no])
+}
+
+fn softmax(d: &mut Draft, x: Id) -> Option<Id> {
+    let along = |d: &mut Draft, op: &str, x: Id| {
+        let (op, axis, keep_dims) = (d.mostly(op, &[op, "Mean"]), d.mostly(-1, &[0]), d.mostly(true, &[true, false]));
+        let x = again(d, x);
+        reduce_along(d, op, x, axis, keep_dims)
+    };
+    let shifted = along(d, "Max", x).and_then(|most| d.node("Sub", &[x, most]))?;
+    let powers = d.node("Exp", &[shifted])?;
+    let sum = along(d, "Sum", powers)?;
+    if d.rng.bool() {
+        return d.node("RealDiv", &[powers, sum]);
+    }
+    let (log, shifted) = (d.node("Log", &[sum])?, d.mostly(shifted, &[x]));
+    d.node("Sub", &[shifted, log])
+}
+
+fn mean(d: &mut Draft, x: Id) -> Option<Id> {
+    let (shape, op, keep_dims) = (d.shape(x), d.mostly("Sum", &["Max"]), d.rng.bool());
+    let axis = d.rng.choice(0..shape.len())?;
+    let sum = reduce_along(d, op, x, axis as i64, keep_dims)?;
+    by(d, "RealDiv", sum, shape[axis] as f32)
+}
+
+fn kept_axis(d: &mut Draft, x: Id) -> Option<Id> {
+    let (op, dropped, other) = (d.pick(&["Sum", "Mean", "Max", "Min"]), axis(d, x)?, axis(d, x)?);
+    let (reduced, added) = (reduce_along(d, op, x, dropped, false)?, d.mostly(dropped, &[other]));
+    let added = d.ints(&[], [added]);
+    d.node("ExpandDims", &[reduced, added])
+}
+
+/// A convolution along one axis, as TensorFlow spells it, which may be dilated.
+fn line_convolution(d: &mut Draft, x: Id) -> Option<Id> {
+    let [_, width, channels] = d.shape(x)[..] else { return None };
+    let (front, crop, is_dilated) = (d.rng.i64(0..=2), d.rng.i64(0..=1), d.rng.bool());
+    let (blocks, crops) = (d.sizes(&[2]), d.ints(&[1, 2], [0, crop]));
+    let edges = d.ints(&[1, 2], [front, 2 + (front + width as i64) % 2]);
+    let line = if is_dilated { d.node("SpaceToBatchND", &[x, blocks, edges])? } else { x };
+    let (height, taps) = (d.mostly(1, &[2]), d.rng.usize(1..=2));
+    let (axis, filter) = (d.ints(&[], [height as i64]), d.weights(&[1, taps, channels, 3]));
+    let (image, window) = (d.node("ExpandDims", &[line, axis])?, [("strides", ints_attr([1; 4])), padding(d)]);
+    let image = d.node_with("Conv2D", &[image, filter], &window)?;
+    let line = d.node_with("Squeeze", &[image], &[("squeeze_dims", ints_attr([height]))])?;
+    let line = if is_dilated { d.node("BatchToSpaceND", &[line, blocks, crops])? } else { line };
+    d.pick(&[with_constant as Motif, clamp, unary])(d, line)
+}
+
+fn filled(d: &mut Draft, x: Id) -> Option<Id> {
+    let (like, value) = (again(d, x), d.pick(&[0.0, 1.0, 0.7]));
+    let (shape, value) = (d.node("Shape", &[like])?, d.constant(Tensor::scalar::<f32>(value)));
+    let (full, op) = (d.node("Fill", &[shape, value])?, d.pick(&["AddV2", "Mul", "Sub", "Maximum"]));
+    let mut operands = [x, if d.rng.bool() { by(d, "Mul", full, 2.0)? } else { full }];
+    d.rng.shuffle(&mut operands);
+    d.node(op, &operands)
+}
+
+fn power(d: &mut Draft, x: Id) -> Option<Id> {
+    let (exponent, shape) = (d.pick(&[2f32, 2.0, 1.0, 3.0]), d.mostly(&[][..], &[&[2], &[1, 1, 1, 1]]));
+    let exponent = d.constant(Tensor::new(shape, vec![exponent; shape.iter().product()]));
+    d.node("Pow", &[x, exponent])
+}
+
+fn stack(d: &mut Draft, x: Id) -> Option<Id> {
+    let (axis, shape, count) = (axis(d, x)?, d.shape(x), d.rng.usize(1..=3));
+    let parts = [x, again(d, x), d.weights(&shape)];
+    d.node_with("Pack", &parts[..count], &[("axis", Attr::Int(axis))])
+}
+
+fn split(d: &mut Draft, x: Id) -> Option<Id> {
+    let shape = d.shape(x);
+    let axis = d.rng.choice(0..shape.len())?;
+    if d.rng.bool() {
+        let attrs = [("num", Attr::Int(shape[axis] as i64)), ("axis", Attr::Int(axis as i64))];
+        let output = d.rng.usize(..shape[axis]);
+        return d.output_of("Unpack", &[x], &attrs, output);
+    }
+    let (sizes, axis, output) = (d.ints(&[2], [1, -1]), d.ints(&[], [axis as i64]), d.rng.usize(..2));
+    d.output_of("SplitV", &[x, sizes, axis], &[("num_split", Attr::Int(2))], output)
+}
+
+fn pick(d: &mut Draft, x: Id) -> Option<Id> {
+    let (axis, shape) = (axis(d, x)?, d.pick(&[&[][..], &[3], &[2, 1]]));
+    if d.rng.bool() {
+        let axes = d.ints(&[1], [axis]);
+        return d.node("ReverseV2", &[x, axes]);
+    }
+    let places: Vec<i64> = (0..shape.iter().product()).map(|_: usize| d.rng.i64(0..2)).collect();
+    let (places, axis) = (d.ints(shape, places), d.ints(&[], [axis]));
+    d.node("GatherV2", &[x, places, axis])
+}
+
+fn scan(d: &mut Draft, x: Id) -> Option<Id> {
+    let (axis, flags) = (axis(d, x)?, ["exclusive", "reverse"].map(|flag| (flag, Attr::Bool(d.rng.bool()))));
+    let axis = d.ints(&[], [axis]);
+    d.node_with("Cumsum", &[x, axis], &flags)
+}
+
+fn blocks(d: &mut Draft, x: Id) -> Option<Id> {
+    let op = d.pick(&["SpaceToDepth", "DepthToSpace"]);
+    d.node_with(op, &[x], &[("block_size", Attr::Int(2))])
+}
+
+fn upsample(d: &mut Draft, x: Id) -> Option<Id> {
+    let [batch, height, width, channels] = d.shape(x)[..] else { return None };
+    let (taps, cut) = (d.rng.usize(2..=3), d.rng.usize(0..=1));
+    let (sizes, filter) = (d.sizes(&[batch, 2 * height, 2 * width - cut, 2]), d.weights(&[taps, 2, 2, channels]));
+    let window = [("strides", ints_attr([1, 2, 2, 1])), ("padding", Attr::Text("SAME".into()))];
+    let image = d.node_with("Conv2DBackpropInput", &[sizes, filter, x], &window)?;
+    d.pick(&[with_constant as Motif, clamp])(d, image)
+}
+
+/// BlockLSTM becomes a loop, which is fused if it starts from zeros, runs through and is plain.
+fn recurrent(d: &mut Draft, x: Id) -> Option<Id> {
+    const UNITS: usize = 2;
+    let [steps, batch, depth] = d.shape(x)[..] else { return None };
+    let length = d.mostly(steps, &[steps - 1]) as i64;
+    let starts = [(); 2].map(|()| Tensor::new([batch, UNITS], vec![d.mostly(0f32, &[0.5]); batch * UNITS]));
+    let mut inputs = vec![d.constant(Tensor::scalar(length)), x];
+    inputs.extend(starts.map(|start| d.constant(start)));
+    inputs
+        .extend([&[depth + UNITS, 4 * UNITS][..], &[UNITS], &[UNITS], &[UNITS], &[4 * UNITS]].map(|of| d.weights(of)));
+    let attrs =
+        [("cell_clip", Attr::Float(d.mostly(-1.0, &[0.5]))), ("use_peephole", Attr::Bool(d.mostly(false, &[true])))];
+    let (op, hidden_or_other) = (d.pick(&["BlockLSTM", "BlockLSTMV2"]), d.mostly(6, &[1, 3]));
+    d.output_of(op, &inputs, &attrs, hidden_or_other)
 }

@@ -153,7 +153,9 @@ pub fn ops() -> Vec<TfOp> {
         TfOp::with(
             "LRN",
             local_response,
-            |&(radius, [bias, alpha, beta]), [x]| kernels::local_response_norm(x, radius as usize, bias, alpha, beta),
+            |&(radius, [bias, alpha, beta]), [x]| {
+                x.dims::<4>().and_then(|_| kernels::local_response_norm(x, radius as usize, bias, alpha, beta))
+            },
             |&(radius, [bias, alpha, beta]), b, [x]| {
                 b.emit(tfl::LocalResponseNormalization { radius, bias, alpha, beta }, [x])
             },

@@ -10,12 +10,13 @@ use crate::legalize::TfOp;
 use crate::tensor::{Tensor, element_count};
 
 /// The result's sizes along the `N` spatial axes and its channels, if it states them. `sizes` may hold only the former.
-fn eval_sizes<const N: usize>(geometry: &Geometry, sizes: &Tensor) -> Result<([usize; N], Option<usize>)> {
+fn eval_sizes<const N: usize>(geometry: &Geometry, sizes: &Tensor, x: &Tensor) -> Result<([usize; N], Option<usize>)> {
     let (sizes, order) = (sizes.to_shape()?, geometry.format.order(N + 2)?);
     if let Ok(spatial) = sizes[..].try_into() {
         return Ok((spatial, None));
     }
     ensure!(sizes.len() == N + 2, "the result's shape {sizes:?} does not have rank {}", N + 2);
+    ensure!(sizes.first() == x.shape().first(), "the result's shape {sizes:?} does not have the batch of {x}");
     Ok((std::array::from_fn(|axis| sizes[order[axis + 1]]), Some(sizes[order[N + 1]])))
 }
 
@@ -33,7 +34,8 @@ fn lower_sizes(geometry: &Geometry, b: &mut Builder, [sizes, filter, x]: [Value;
 
 /// A result with more channels than the filter has inputs is made in groups.
 fn eval_2d(geometry: &Geometry, [sizes, filter, x]: &[Tensor; 3]) -> Result<Tensor> {
-    let ((size, channels), slides, depth) = (eval_sizes(geometry, sizes)?, geometry.spatial()?, filter.dims::<4>()?[2]);
+    let ((size, channels), slides, depth) =
+        (eval_sizes(geometry, sizes, x)?, geometry.spatial()?, filter.dims::<4>()?[2]);
     let groups = channels.map_or(1, |channels| channels / depth.max(1));
     geometry.format.eval(x, |x| {
         let pairs = kernels::split_evenly(x, 3, groups)?.into_iter().zip(kernels::split_evenly(filter, 3, groups)?);
@@ -95,7 +97,7 @@ fn lower_2d(geometry: &Geometry, b: &mut Builder, [sizes, mut filter, x]: [Value
 }
 
 fn eval_3d(geometry: &Geometry, [sizes, filter, x]: &[Tensor; 3]) -> Result<Tensor> {
-    let ((size, _), slides) = (eval_sizes(geometry, sizes)?, geometry.spatial()?);
+    let ((size, _), slides) = (eval_sizes(geometry, sizes, x)?, geometry.spatial()?);
     geometry.format.eval(x, |x| kernels::transposed_conv3d(x, filter, size, slides, &Epilogue::default()))
 }
 
