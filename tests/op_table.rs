@@ -1,4 +1,4 @@
-//! Holds the op table against TensorFlow's own definitions, and docs/ops.md against the tables.
+//! Holds the op table against TensorFlow's own definitions, and the docs against the tables.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -49,6 +49,19 @@ fn the_ops_page_is_current() {
         std::fs::write(&path, ops_page()).unwrap();
     }
     assert!(std::fs::read_to_string(path).unwrap() == ops_page(), "run `UPDATE_DOCS=1 cargo test --test op_table`");
+}
+
+#[test]
+fn the_examples_for_contributors_are_real_rows() {
+    let text = |name: &str| std::fs::read_to_string(project_file(name)).unwrap().split_whitespace().collect::<String>();
+    let files =
+        ["legalize/ops/nn/activation", "legalize/ops/math/special", "ir/builtins/table", "ir/builtins/elementwise"];
+    let page = text("CONTRIBUTING.md");
+    let examples: Vec<&str> = page.split("```rust").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    assert_eq!(examples.len(), files.len());
+    for (example, file) in examples.into_iter().zip(files) {
+        assert!(text(&format!("src/{file}.rs")).contains(example), "src/{file}.rs lacks {example}");
+    }
 }
 
 #[test]
