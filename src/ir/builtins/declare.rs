@@ -35,8 +35,8 @@ macro_rules! builtins {
                 }
 
                 impl $name {
-                    pub(super) fn fields(&self) -> impl PartialEq + use<> {
-                        ($(self.$field.to_field(),)*)
+                    pub(super) fn fields(&self) -> impl PartialEq + std::hash::Hash {
+                        [$(self.$field.to_field()),*] as [$crate::ir::Field; _]
                     }
                 }
 
@@ -57,6 +57,13 @@ macro_rules! builtins {
                     $((Op::$name(a), Op::$name(b)) => a.fields() == b.fields(),)*
                     _ => false,
                 }
+            }
+        }
+
+        impl std::hash::Hash for Op {
+            fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+                std::mem::discriminant(self).hash(state);
+                match self { $(Op::$name(options) => options.fields().hash(state),)* }
             }
         }
 

@@ -20,7 +20,6 @@ mod spec;
 mod table;
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
 
 use anyhow::{Result, ensure};
 pub use devices::{GPU_MAX_RANK, Refusal};
@@ -95,12 +94,6 @@ impl Op {
 }
 
 impl Eq for Op {}
-
-impl Hash for Op {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        std::mem::discriminant(self).hash(state);
-    }
-}
 
 /// The name, and the options that are not at their defaults.
 impl fmt::Display for Op {
