@@ -28,6 +28,39 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| match READER.as_str() {
     other => panic!("READER is `{other}`, and not pbtxt, pb, checkpoint, mlir, tflite or dump"),
 });
 
+// Changes to single bytes seldom give an extreme number, or put one name in the place of another.
+libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
+    const EXTREMES: [i64; 14] =
+        [0, 1, 2, 3, -1, -2, 33, 1 << 16, 1 << 30, i32::MAX as i64, i32::MIN as i64, 1 << 32, i64::MAX, i64::MIN];
+    let mut random = fastrand::Rng::with_seed(seed.into());
+    let number = EXTREMES[random.usize(..EXTREMES.len())];
+    match READER.as_str() {
+        "pbtxt" if random.bool() => {
+            let text = with_another_value(&String::from_utf8_lossy(&data[..size]), number, &mut random);
+            let size = text.len().min(most);
+            data[..size].copy_from_slice(&text.as_bytes()[..size]);
+            size
+        }
+        "tflite" if size >= 4 && random.bool() => {
+            data.as_chunks_mut().0[random.usize(..size / 4)] = (number as i32).to_le_bytes();
+            size
+        }
+        _ => libfuzzer_sys::fuzzer_mutate(data, size, most),
+    }
+});
+
+/// Gives one field `number` if it holds an integer, and else the value of another field of its name.
+fn with_another_value(text: &str, number: i64, random: &mut fastrand::Rng) -> String {
+    let (mut words, number): (Vec<&str>, _) = (text.split(' ').collect(), number.to_string());
+    let values: Vec<usize> = (1..words.len()).filter(|&at| words[at - 1].ends_with(':')).collect();
+    if let Some(&at) = random.choice(&values) {
+        let alike: Vec<&str> =
+            values.iter().filter(|&&it| words[it - 1] == words[at - 1]).map(|&it| words[it]).collect();
+        words[at] = if words[at].parse::<i64>().is_ok() { &number } else { alike[random.usize(..alike.len())] };
+    }
+    words.join(" ")
+}
+
 fn stored(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../testdata").join(path)
 }
@@ -70,7 +103,7 @@ fn seal_blocks(index: &mut [u8]) -> Option<()> {
     let [_, _, offset, size] = numbers(&mut &index.last_chunk::<48>()?[..]);
     let mut blocks = vec![[offset, size]];
     let mut entries = index.get(offset..offset + size)?;
-    while let [_, key, value @ 1..] = numbers(&mut entries) {
+    while let [_, key, value @ (1..)] = numbers(&mut entries) {
         blocks.push(numbers(&mut entries.split_off(..key + value).map_or(&[][..], |entry| &entry[key..])));
     }
     for [offset, size] in blocks.into_iter().rev().take(64) {
@@ -111,6 +144,6 @@ fn is_quick(graph: &Graph) -> bool {
 
 fn dump(bytes: &[u8]) {
     let Ok(parsed) = Dump::load(&written("dump", bytes)) else { return };
-    let other = Dump::load(&stored("dumps/written_variables.v1.golden")).unwrap();
+    let other = Dump::load(&stored("dumps/convnet.v1.golden")).unwrap();
     drop(Difference::between(other, parsed).to_string());
 }
