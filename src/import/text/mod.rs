@@ -44,7 +44,8 @@ pub fn identify(text: &[u8], schemas: &[Schema]) -> Option<usize> {
     let mut parser = Parser { scanner: Scanner::new(text), out: Vec::new() };
     loop {
         let name = parser.field_name().ok()?;
-        if let Some(found) = schemas.iter().position(|schema| schema.iter().any(|field| field.name == name)) {
+        if let Some(found) = schemas.iter().position(|schema| schema.iter().any(|field| field.name.as_bytes() == name))
+        {
             return Some(found);
         }
         parser.field(None, 0).ok()?;
@@ -97,8 +98,8 @@ impl<'a> Parser<'a> {
                 return self.scanner.expected(&format!("`{}`", char::from(closing)));
             }
             let (at, name) = (self.scanner.at, self.field_name()?);
-            let field = schema.iter().find(|field| field.name == name);
-            if let Some(Field { number, kind: Kind::Message(_), repeated: false, .. }) = field {
+            let field = schema.iter().find(|field| field.name.as_bytes() == name);
+            if let Some(Field { name, number, kind: Kind::Message(_), repeated: false, .. }) = field {
                 if seen >> number & 1 == 1 {
                     return Err(SyntaxError { at, message: format!("`{name}` is given twice") });
                 }
@@ -111,13 +112,13 @@ impl<'a> Parser<'a> {
     }
 
     /// Extensions and `Any` types, whose names are in brackets, get an empty name.
-    fn field_name(&mut self) -> Parsed<&'a str> {
+    fn field_name(&mut self) -> Parsed<&'a [u8]> {
         if self.scanner.eat(b'[') {
             while !self.scanner.word().is_empty() || self.scanner.eat(b'/') || self.scanner.eat(b'-') {}
-            return if self.scanner.eat(b']') { Ok("") } else { self.scanner.expected("`]`") };
+            return if self.scanner.eat(b']') { Ok(&[]) } else { self.scanner.expected("`]`") };
         }
         match self.scanner.word() {
-            "" => self.scanner.expected("a field name"),
+            [] => self.scanner.expected("a field name"),
             name => Ok(name),
         }
     }

@@ -49,31 +49,31 @@ impl<'a> Scanner<'a> {
         let next = self.peek();
         let found = match (next, Scanner { ..*self }.word()) {
             (None, _) => "the end of the file".to_owned(),
-            (Some(byte), "") => format!("`{}`", byte.escape_ascii()),
-            (_, word) => format!("`{word:.40}`"),
+            (Some(byte), []) => format!("`{}`", byte.escape_ascii()),
+            (_, word) => format!("`{:.40}`", String::from_utf8_lossy(word)),
         };
         self.error(format!("expected {wanted}, found {found}"))
     }
 
     /// A name or an unsigned number. It is empty if neither comes next.
-    pub fn word(&mut self) -> &'a str {
+    pub fn word(&mut self) -> &'a [u8] {
         let is_number = self.peek().is_some_and(|first| first.is_ascii_digit() || first == b'.');
-        let start = self.at;
-        while let Some(&byte) = self.text.get(self.at) {
-            let is_exponent_sign = || is_number && matches!(byte, b'+' | b'-') && self.text[self.at - 1] | 32 == b'e';
-            if !(byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'.' || is_exponent_sign()) {
-                break;
-            }
-            self.at += 1;
-        }
-        str::from_utf8(&self.text[start..self.at]).unwrap_or_default()
+        let rest = self.text.get(self.at..).unwrap_or_default();
+        let continues = |(at, byte): &(usize, &u8)| match byte {
+            b'a'..=b'z' | b'_' | b'A'..=b'Z' | b'0'..=b'9' | b'.' => true,
+            b'+' | b'-' => is_number && rest[at - 1].eq_ignore_ascii_case(&b'e'),
+            _ => false,
+        };
+        let word = &rest[..rest.iter().enumerate().take_while(continues).count()];
+        self.at += word.len();
+        word
     }
 
     /// Reads a word with an optional minus sign. `read` is told whether there was one.
     pub fn literal<T>(&mut self, wanted: &str, read: impl FnOnce(bool, &str) -> Option<T>) -> Parsed<T> {
         let negative = self.eat(b'-');
         let start = self.at;
-        read(negative, self.word()).map(Ok).unwrap_or_else(|| {
+        read(negative, str::from_utf8(self.word()).unwrap_or_default()).map(Ok).unwrap_or_else(|| {
             self.at = start;
             self.expected(wanted)
         })
