@@ -114,14 +114,15 @@ impl Draft {
         self.ints(&[values.len()], values.iter().map(|&value| value as i64))
     }
 
-    /// `None` if TensorFlow would reject the node, or if its result is too large or not finite.
+    /// `None` if TensorFlow would reject the node, or if its result is too large, not finite or subnormal. Runtimes
+    /// differ in whether they flush subnormal numbers to zero.
     pub fn output_of(&mut self, op: &str, inputs: &[Id], attrs: &[(&str, Attr)], output: usize) -> Option<Id> {
         let given: Vec<(Name, Attr)> = attrs.iter().map(|(key, attr)| ((*key).into(), attr.clone())).collect();
         let operands: Vec<Tensor> = inputs.iter().map(|&input| self.samples[input].clone()).collect();
         let sample = legalize::find(op).unwrap().bind(&given).unwrap().0.eval(&operands).ok()?.swap_remove(output);
         let is_tame = (1..=1000).contains(&sample.len())
             && sample.rank() <= 5
-            && sample.to_floats().ok()?.iter().all(|value| value.abs() < 1e3);
+            && sample.to_floats().ok()?.iter().all(|&value| value.abs() < 1e3 && !(value as f32).is_subnormal());
         is_tame.then(|| self.add(op, inputs, attrs, sample, output))
     }
 
