@@ -92,6 +92,18 @@ def test_graphs(name, tmp_path):
     assert "model.pbtxt" in said
 
 
+def test_many_signatures_that_call_one_large_function(tmp_path):
+    ends = 'inputs { key: "x" value { name: "x" } } outputs { key: "y" value { name: "y" } }'
+    signatures = " ".join(f'signature_def {{ key: "s{at}" value {{ {ends} }} }}' for at in range(500))
+    # Arguments count as nodes do, and cost less time.
+    arguments = " ".join(f'input_arg {{ name: "a{at}" }}' for at in range(20_000))
+    head = f'signature {{ name: "f" {arguments} output_arg {{ name: "r" }} }}'
+    wide = f'function {{ {head} ret {{ key: "r" value: "a0" }} }}'
+    graph = f"{SMALL} {node('y', 'f', *['x'] * 20_000)} library {{ {wide} }}"
+    (tmp_path / "model.pbtxt").write_text(f"graph_def {{ {graph} }} {signatures}")
+    assert "signatures expand past the limit" in refusal(tmp_path / "model.pbtxt", tmp_path)
+
+
 def test_tensors_too_large_to_run_are_not_verified(tmp_path):
     (tmp_path / "model.pbtxt").write_text(X % "dim { size: 2000000000 }" + node("y", "Neg", "x"))
     assert "not verified" in refusal(tmp_path / "model.pbtxt", tmp_path, "--verify", "cpu")
