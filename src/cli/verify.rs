@@ -34,7 +34,7 @@ pub fn run(args: Args) -> Result<Status> {
     let (progress, options) =
         (if args.quiet { Progress::default() } else { Progress::on_terminal() }, args.checking.options(args.device)?);
     let (source, model) = progress.stage("reading", || anyhow::Ok((args.model.load()?, tflite::load(&args.file)?)))?;
-    let checks = progress.stage("verifying", || crate::verify::verify(&source, &model, &options));
+    let checks = progress.stage("verifying", || crate::verify::verify(&source, model, &options));
     drop(progress);
     let checks = checks.map_err(|error| blame_data(error, args.checking.data.as_deref()))?;
     args.checking.report(&args.file, &checks, &source)?;

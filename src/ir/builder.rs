@@ -3,7 +3,8 @@
 use std::ops::Deref;
 
 use anyhow::{Result, ensure};
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::smallvec;
 
 use super::{Constant, Dim, Effect, Elements, Facts, Graph, Name, Node, Op, Type, Value, Values, elements};
@@ -23,8 +24,9 @@ type Emit<'a> = &'a mut dyn FnMut(&mut Builder, &Node, &[Value]) -> Result<Value
 pub struct Builder {
     graph: Graph,
     origin: Name,
-    constants: FxHashMap<Constant, Value>,
-    emitted: FxHashMap<(Op, Values), Values>,
+    // These two grow with the graph. Entries kept in order are filled and freed without leaving the cache.
+    constants: IndexMap<Constant, Value, FxBuildHasher>,
+    emitted: IndexMap<(Op, Values), Values, FxBuildHasher>,
     shape_tensors: FxHashMap<(Type, Elements), Value>,
 }
 
@@ -211,6 +213,8 @@ impl Graph {
     /// A graph with the same inputs, made by [`Builder::replay`].
     pub fn rebuilt(&self, emit: Emit) -> Result<Graph> {
         let mut builder = Builder::default();
+        builder.graph.reserve_like(self);
+        builder.emitted.reserve(self.nodes().len());
         let inputs: Vec<Value> = self.inputs.iter().map(|&input| builder.input_like(&self[input])).collect();
         let outputs = builder.replay(self, &inputs, emit)?;
         Ok(builder.finish(outputs))

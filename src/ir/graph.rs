@@ -104,6 +104,12 @@ impl Graph {
         Self { inputs: self.inputs.clone(), outputs: self.outputs.clone(), nodes: Vec::new(), values }
     }
 
+    /// Makes room for a graph of about the size of `other`, with the nodes that rewrites replace.
+    pub(super) fn reserve_like(&mut self, other: &Graph) {
+        self.nodes.reserve(2 * other.nodes.len());
+        self.values.reserve(2 * other.values.len());
+    }
+
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
     }
@@ -177,15 +183,17 @@ impl Graph {
     pub fn drop_dead_nodes(&mut self) {
         let mut needed = vec![false; self.values.len()];
         self.outputs.iter().for_each(|output| needed[output.index()] = true);
-        let mut live = Vec::with_capacity(self.nodes.len());
-        for node in std::mem::take(&mut self.nodes).into_iter().rev() {
-            node.outputs.iter().for_each(|output| self.values[output.index()].producer = None);
-            if node.outputs.iter().any(|output| needed[output.index()]) || node.op.effect() == Effect::Writes {
-                node.inputs.iter().for_each(|input| needed[input.index()] = true);
-                live.push(node);
-            }
+        let mut is_live = vec![false; self.nodes.len()];
+        for (node, is_live) in self.nodes.iter().zip(&mut is_live).rev() {
+            *is_live = node.outputs.iter().any(|output| needed[output.index()]) || node.op.effect() == Effect::Writes;
+            node.inputs.iter().for_each(|input| needed[input.index()] |= *is_live);
         }
-        live.into_iter().rev().for_each(|node| self.add_node(node));
+        let (mut is_live, mut kept) = (is_live.into_iter(), 0..);
+        self.nodes.retain(|node| {
+            let place = if is_live.next() == Some(true) { kept.next() } else { None };
+            node.outputs.iter().for_each(|output| self.values[output.index()].producer = place);
+            place.is_some()
+        });
     }
 }
 

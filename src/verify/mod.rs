@@ -45,7 +45,7 @@ pub struct Options {
     pub layers: bool,
 }
 
-pub fn verify(source: &Source, model: &Model, options: &Options) -> Result<Vec<Check>> {
+pub fn verify(source: &Source, model: Model, options: &Options) -> Result<Vec<Check>> {
     let differs = |message| Check::new(Verdict::Differs { message, first: None });
     let pairs = match pairing::pair(source, model) {
         Ok(pairs) => pairs,

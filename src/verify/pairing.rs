@@ -16,28 +16,28 @@ fn names(ports: &[Port]) -> String {
 }
 
 /// Fails with the reason why the file cannot stand for the source.
-pub fn pair<'a>(source: &'a Source, model: &Model) -> Result<Vec<Pair<'a>>, String> {
-    let unnamed = model.signatures.iter().find(|signature| signature.key.is_empty());
-    let pair_one = |signature: &'a import::Signature| {
-        let Some(file) = unnamed.or_else(|| model.signatures.iter().find(|other| other.key == signature.key)) else {
-            let keys = quoted_list(model.signatures.iter().map(|signature| &signature.key));
-            return Err(format!("the file has no signature `{}`; it has {keys}", signature.key));
-        };
-        Ok(Pair { source: signature, graph: reordered(signature, file)? })
-    };
-    source.signatures.iter().take(if unnamed.is_some() { 1 } else { usize::MAX }).map(pair_one).collect()
+pub fn pair(source: &Source, model: Model) -> Result<Vec<Pair<'_>>, String> {
+    let (keys, mut files) = (quoted_list(model.signatures.iter().map(|signature| &signature.key)), model.signatures);
+    let unnamed = files.iter().position(|signature| signature.key.is_empty());
+    let mut pairs = Vec::new();
+    for signature in source.signatures.iter().take(if unnamed.is_some() { 1 } else { usize::MAX }) {
+        let at = unnamed.or_else(|| files.iter().position(|file| file.key == signature.key));
+        let at = at.ok_or_else(|| format!("the file has no signature `{}`; it has {keys}", signature.key))?;
+        pairs.push(Pair { source: signature, graph: reordered(signature, files.remove(at))? });
+    }
+    Ok(pairs)
 }
 
-fn reordered(source: &import::Signature, file: &ir::Signature) -> Result<Graph, String> {
+fn reordered(source: &import::Signature, file: ir::Signature) -> Result<Graph, String> {
     let order = |side: &str, wanted: &[Port], ports: &[Port], values: &[Value]| {
         let by_name = wanted.iter().map(|wanted| Some(values[ports.iter().position(|port| port.name == wanted.name)?]));
         let found = if file.key.is_empty() { Some(values.to_vec()) } else { by_name.collect() };
         let found = found.filter(|_| wanted.len() == ports.len());
         found.ok_or_else(|| format!("the file's {side} are {}, but the model's are {}", names(ports), names(wanted)))
     };
-    let mut graph = file.graph.clone();
-    graph.inputs = order("inputs", &source.inputs, &file.inputs, &file.graph.inputs)?;
-    graph.outputs = order("outputs", &source.outputs, &file.outputs, &file.graph.outputs)?;
+    let mut graph = file.graph;
+    graph.inputs = order("inputs", &source.inputs, &file.inputs, &graph.inputs)?;
+    graph.outputs = order("outputs", &source.outputs, &file.outputs, &graph.outputs)?;
     Ok(with_float_ends(graph, &source.graph.inputs))
 }
 
