@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::smallvec;
 
 use super::{Constant, Dim, Effect, Elements, Facts, Graph, Name, Node, Op, Type, Value, Values, elements};
@@ -15,6 +15,8 @@ use crate::tensor::{MAX_ELEMENTS, MAX_RANK, Tensor};
 /// Folding may always make this many elements, and more only in proportion to its operands.
 const FOLD_ALLOWANCE: usize = 1 << 14;
 const FOLD_GROWTH: usize = 4;
+/// Nor does it add more elements than this, or a chain of folds could grow a few bytes without bound.
+const MOST_ADDED_BY_FOLD: usize = 1 << 24;
 
 /// Emits a node of an old graph on new operands, and gives its new outputs.
 type Emit<'a> = &'a mut dyn FnMut(&mut Builder, &Node, &[Value]) -> Result<Values>;
@@ -129,7 +131,9 @@ impl Builder {
         let Some(constants) = constants.filter(|_| op.subgraphs().next().is_none()) else { return Ok(None) };
         let known_count = |ty: &Type| ty.element_count().known().unwrap_or(0) as usize;
         let allowed = FOLD_ALLOWANCE.max(FOLD_GROWTH * constants.iter().map(|constant| constant.len()).sum::<usize>());
-        if types.iter().map(known_count).sum::<usize>() > allowed {
+        let distinct: FxHashSet<Value> = inputs.iter().copied().collect();
+        let held: usize = distinct.into_iter().map(|input| known_count(&self[input])).sum();
+        if types.iter().map(known_count).sum::<usize>() > allowed.min(held + MOST_ADDED_BY_FOLD) {
             return Ok(None);
         }
         Ok(Some(match (op, types.first().and_then(Type::fixed_shape)) {

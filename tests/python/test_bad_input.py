@@ -104,6 +104,17 @@ def test_many_signatures_that_call_one_large_function(tmp_path):
     assert "signatures expand past the limit" in refusal(tmp_path / "model.pbtxt", tmp_path)
 
 
+@pytest.mark.parametrize("op", ["Tile", "ConcatV2"])
+def test_a_chain_of_folds_does_not_swell_the_file(op, tmp_path):
+    lines = [constant("t0", "DT_UINT8", [4096], "int_val: [1, 2]"), constant("two", "DT_INT32", [1], "int_val: 2")]
+    lines.append(constant("axis", "DT_INT32", [], "int_val: 0"))
+    for at in range(18):
+        lines.append(node(f"t{at + 1}", op, f"t{at}", *(["two"] if op == "Tile" else [f"t{at}", "axis"])))
+    (tmp_path / "model.pbtxt").write_text("\n".join(lines))
+    tf2lite("convert", tmp_path / "model.pbtxt", "-o", tmp_path / "out.tflite", preexec_fn=cap_memory)
+    assert (tmp_path / "out.tflite").stat().st_size < 40 << 20
+
+
 def test_tensors_too_large_to_run_are_not_verified(tmp_path):
     (tmp_path / "model.pbtxt").write_text(X % "dim { size: 2000000000 }" + node("y", "Neg", "x"))
     assert "not verified" in refusal(tmp_path / "model.pbtxt", tmp_path, "--verify", "cpu")

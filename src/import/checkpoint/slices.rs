@@ -86,7 +86,7 @@ pub fn assemble(dtype: DType, wanted: &Region, parts: &[(Region, Tensor)]) -> Re
         shared.iter().map(|(region, _)| count(region)).sum::<usize>() == count(wanted),
         "its slices do not cover it"
     );
-    let mut data = vec![0; count(wanted) * width];
+    let (mut data, mut covered) = (vec![0; count(wanted) * width], vec![0; count(wanted)]);
     for (region, (stored, tensor)) in shared {
         let within = |outer: &Region| {
             let mut view = View::of(&shape_of(outer));
@@ -95,11 +95,9 @@ pub fn assemble(dtype: DType, wanted: &Region, parts: &[(Region, Tensor)]) -> Re
             }
             view
         };
-        let (from, to, row) = (within(stored), within(wanted), region.last().map_or(1, Range::len));
-        for first in (0..count(&region)).step_by(row) {
-            let source = &tensor.bytes()[from.source_index(first) * width..][..row * width];
-            data[to.source_index(first) * width..][..row * width].copy_from_slice(source);
-        }
+        within(wanted).overwrite(&mut data, &within(stored).collect(tensor, &shape_of(&region))?);
+        within(wanted).overwrite(&mut covered, &Tensor::vector(vec![1u8; count(&region)]));
     }
+    ensure!(!covered.contains(&0), "its slices overlap, and do not cover it");
     Tensor::from_bytes(dtype, &shape, data)
 }

@@ -142,6 +142,13 @@ fn assembles_slices() {
 }
 
 #[test]
+fn slices_that_overlap_leave_no_gap_of_zeros() {
+    let part = |range: std::ops::Range<usize>| (vec![range.clone()], Tensor::vector(vec![7i32; range.len()]));
+    let error = slices::assemble(DType::I32, &part(0..4).0, &[part(0..2), part(1..3)]).unwrap_err();
+    assert!(error.to_string().contains("overlap"));
+}
+
+#[test]
 fn slice_keys_are_in_ordered_code() {
     let extent = vec![Extent::default(), Extent { start: 64, length: Some(8192) }];
     let (key, _) = slices::stored(b"a\0", &TensorSliceProto { extent }, &[1, 10_000]).unwrap();
