@@ -16,8 +16,10 @@ use crate::tensor::{DType, StringId, Tensor, files};
 const ALIGNMENT: u64 = 16;
 /// A vector's length stands just before its aligned data.
 const LENGTH_BYTES: u64 = 4;
-/// The file is written in aligned blocks of a huge page. The system then caches it in few pieces, which makes it
-/// quicker to write and to map.
+/// The system caches each aligned write in one piece, so long ones are quicker to make and to map. Longer ones than
+/// this need whole stretches of free memory, which a virtual machine may first have to get back from its host.
+const WRITE: usize = 256 << 10;
+/// What one thread puts together at a time.
 const BLOCK: u64 = 2 << 20;
 /// A block grows up to this to hold several bands of a very wide matrix.
 const LARGEST_BLOCK: u64 = 8 * BLOCK;
@@ -107,7 +109,7 @@ impl Buffers {
             layout.fill(&block, bytes);
             let mut out = out.lock().unwrap_or_else(PoisonError::into_inner);
             out.seek(SeekFrom::Start(block.start))?;
-            out.write_all(bytes)
+            bytes.chunks(WRITE).try_for_each(|piece| out.write_all(piece))
         };
         match layout.size <= BLOCK {
             true => write(&mut Vec::new(), 0..layout.size)?,
