@@ -38,7 +38,7 @@ pub fn describe(step: &Step, op: Option<&OpDef>) -> Result<Foreign> {
     attr.dedup_by(|a, b| a.key == b.key);
     let mut node =
         WholeNodeDef { name: step.op.into(), op: step.op.into(), input: vec![String::new(); step.inputs.len()], attr };
-    let whole = NodeDef::new(node.encode_to_vec().into())?;
+    let whole = NodeDef::new(&mut Default::default(), node.encode_to_vec().into())?;
     let shapes =
         whole.attribute("_output_shapes")?.list.and_then(|list| list.shape.iter().map(|shape| shape.sizes()).collect());
     let dtypes =

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use indexmap::IndexMap;
 use rayon::prelude::*;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Attr;
 use super::attr::AttrReader;
@@ -16,7 +16,7 @@ use crate::diagnostic::Diagnostic;
 use crate::ir::Name;
 
 /// As many nodes as are worth handing to another thread.
-const NODES_PER_TASK: usize = 4096;
+const NODES_PER_TASK: usize = 2048;
 
 /// Nodes by name, in the file's order.
 pub type Nodes = IndexMap<Name, NodeDef, FxBuildHasher>;
@@ -65,10 +65,8 @@ impl<'a> Reference<'a> {
 }
 
 fn by_name(encoded: Vec<Bytes>) -> Result<Nodes> {
-    let listed: Vec<Result<NodeDef>> = match encoded.len() {
-        ..NODES_PER_TASK => encoded.into_iter().map(NodeDef::new).collect(),
-        _ => encoded.into_par_iter().with_min_len(NODES_PER_TASK / 2).map(NodeDef::new).collect(),
-    };
+    let tasks = encoded.into_par_iter().with_min_len(NODES_PER_TASK);
+    let listed: Vec<Result<NodeDef>> = tasks.map_init(FxHashSet::default, NodeDef::new).collect();
     let mut nodes = Nodes::with_capacity_and_hasher(listed.len(), FxBuildHasher);
     for node in listed {
         let node = node?;

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use prost::Message;
+use rustc_hash::FxHashSet;
 
 use super::proto::{AttrValue, Fields, damaged};
 use crate::ir::Name;
@@ -30,7 +31,8 @@ pub struct Inputs<'a> {
 }
 
 impl NodeDef {
-    pub fn new(encoded: Bytes) -> Result<Self> {
+    /// Nodes share the names of their ops through `ops`, which keeps those in cache.
+    pub fn new(ops: &mut FxHashSet<Name>, encoded: Bytes) -> Result<Self> {
         let (mut name, mut op, mut input_count) = ("", "", 0);
         for field in Fields(&encoded) {
             let (number, contents) = field?;
@@ -42,7 +44,19 @@ impl NodeDef {
                 _ => {}
             }
         }
-        Ok(Self { name: name.into(), op: op.into(), encoded, input_count })
+        let op = ops.get(op).cloned().unwrap_or_else(|| {
+            let new = Name::from(op);
+            ops.insert(new.clone());
+            new
+        });
+        Ok(Self { name: name.into(), op, encoded, input_count })
+    }
+
+    /// Brings the node's first bytes into the cache.
+    pub fn touch(&self) {
+        std::hint::black_box(
+            [0, 64, 128, 192].map(|at| self.encoded.get(at.min(self.encoded.len().wrapping_sub(1))).copied()),
+        );
     }
 
     pub fn inputs(&self) -> Inputs<'_> {

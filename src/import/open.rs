@@ -126,7 +126,9 @@ fn read(bytes: &Bytes, file: &Path) -> Result<Contents> {
 /// The wire format does not name its message, so each is tried in turn.
 fn read_binary(bytes: &Bytes) -> Result<Contents> {
     let is_name = |name: &str| !name.is_empty() && !name.contains(char::is_control);
-    let is_node = |encoded: &Bytes| NodeDef::new(encoded.clone()).map(|node| is_name(&node.name) && is_name(&node.op));
+    let is_node = |encoded: &Bytes| {
+        NodeDef::new(&mut Default::default(), encoded.clone()).map(|node| is_name(&node.name) && is_name(&node.op))
+    };
     let is_graph = |graph: &GraphDef| graph.node.first().is_some_and(|first| is_node(first).unwrap_or(false));
     let graph = match decode(bytes) {
         Ok(graph) if is_graph(&graph) => return Ok(Contents::Graph(graph)),

@@ -48,6 +48,8 @@ struct Waiting<'m> {
     pending: Inputs<'m>,
     /// Where its own start in the stacks of inputs and of controls that have been found.
     starts: [usize; 2],
+    /// The position of the node that it waits for, which spares looking up that name again.
+    awaited: Option<usize>,
 }
 
 enum Lookup {
@@ -78,9 +80,10 @@ impl<'m> Scope<'m> {
         Self { nodes, function, arguments, prefix, states, fed, has_switches, gate: None }
     }
 
+    /// Always a new copy, so that names lie in memory in the order in which every later pass meets them.
     fn name(&self, at: usize) -> Name {
         let name = &self.nodes.keys()[at];
-        if self.prefix.is_empty() { name.clone() } else { [&self.prefix, &**name].concat().into() }
+        if self.prefix.is_empty() { Name::from(&**name) } else { [&self.prefix, &**name].concat().into() }
     }
 
     fn position(&self, name: &str) -> Result<usize> {
@@ -138,7 +141,7 @@ impl<'m> Inliner<'m> {
 
     fn fetch(&mut self, scope: &mut Scope<'m>, tensor: Reference<'m>) -> Result<Edge> {
         loop {
-            match self.look_up(scope, tensor)? {
+            match self.look_up(scope, tensor, None)? {
                 Lookup::Found(edge) => return Ok(edge),
                 Lookup::Needs(at) => self.run(scope, vec![at])?,
                 Lookup::Ran(_) => bail!("`^{}` is not a tensor", tensor.node),
@@ -156,12 +159,13 @@ impl<'m> Inliner<'m> {
             if let Some(at) = next.take().or_else(|| waiting.is_empty().then(|| roots.pop())?) {
                 if let State::New = scope.states[at] {
                     scope.states[at] = State::Open;
-                    waiting.push(Waiting { at, pending: nodes[at].inputs(), starts: [inputs.len(), controls.len()] });
+                    let starts = [inputs.len(), controls.len()];
+                    waiting.push(Waiting { at, pending: nodes[at].inputs(), starts, awaited: None });
                     controls.extend(scope.gate);
                 }
                 continue;
             }
-            let Some(&mut Waiting { at, ref mut pending, starts }) = waiting.last_mut() else { break };
+            let Some(&mut Waiting { at, ref mut pending, starts, ref mut awaited }) = waiting.last_mut() else { break };
             let at_node = |error, scope: &Scope| Diagnostic::from_error("bad-graph", error).at_node(&scope.name(at));
             let (is_merge, mut rest) = (Dataflow::of(&nodes[at].op) == Some(Dataflow::Merge), pending.clone());
             while let Some(reference) = rest.next().map(Reference::parse) {
@@ -173,11 +177,11 @@ impl<'m> Inliner<'m> {
                     roots.push(from);
                     back_edges.push((from, at));
                 } else {
-                    match self.look_up(scope, reference).map_err(|error| at_node(error, scope))? {
+                    match self.look_up(scope, reference, awaited.take()).map_err(|error| at_node(error, scope))? {
                         Lookup::Found(edge) => inputs.push(edge),
                         Lookup::Ran(edges) => controls.extend(edges),
                         Lookup::Needs(earlier) => {
-                            next = Some(earlier);
+                            (next, *awaited) = (Some(earlier), Some(earlier));
                             continue 'nodes;
                         }
                     }
@@ -197,11 +201,12 @@ impl<'m> Inliner<'m> {
         Ok(())
     }
 
-    fn look_up(&mut self, scope: &Scope<'m>, reference: Reference<'m>) -> Result<Lookup> {
+    /// `source` is the position of the node that `reference` names, if that is known.
+    fn look_up(&mut self, scope: &Scope<'m>, reference: Reference<'m>, source: Option<usize>) -> Result<Lookup> {
         let given = match scope.function.and_then(|function| function.argument(reference)) {
             Some(argument) => *scope.arguments.get(argument).context("a function has two arguments of one name")?,
             None => {
-                let at = scope.position(reference.node)?;
+                let at = source.map_or_else(|| scope.position(reference.node), Ok)?;
                 match scope.fed.get(&(at, reference.index)) {
                     Some(&fed) => fed,
                     None => return self.look_up_output(scope, at, reference),
