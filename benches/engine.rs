@@ -14,6 +14,8 @@ static ALLOCATOR: Allocator = Allocator;
 
 fn main() -> Result<()> {
     let [_, file, data, device, ..] = &Vec::from_iter(std::env::args())[..] else { bail!("run benches/engines.py") };
+    // As the command line does.
+    rayon::ThreadPoolBuilder::new().use_current_thread().build_global()?;
     let (data, start) = (npz::read(data.as_ref())?, Instant::now());
     let model = tflite::load(file.as_ref())?;
     let (signature, graph) = (&model.signatures[0], &model.signatures[0].graph);
