@@ -62,6 +62,7 @@ pub fn conv2d(
     slides: [Slide; 2],
     epilogue: &Epilogue,
 ) -> Result<Tensor> {
+    const FEW_PIXELS: usize = 128;
     let [batch, height, width, channels] = x.dims()?;
     let [filter_height, filter_width, depth, filters] = match (layout, filter.dims()?) {
         (FilterLayout::Hwio, dims) => dims,
@@ -75,7 +76,10 @@ pub fn conv2d(
     let shape = [batch, rows.output, columns.output, filters];
     let (patch_len, group_filters) = (filter_height * filter_width * depth, filters / groups);
     through_f32(x, |x| {
-        let pixels = band_pixels(element_count(&shape[..3])?, patch_len + filters);
+        let all_pixels = element_count(&shape[..3])?;
+        // Where the weights outweigh the image, threads share out the filters, so that each weight is read once.
+        let by_filters = groups == 1 && all_pixels < filters.min(FEW_PIXELS);
+        let pixels = if by_filters { all_pixels } else { band_pixels(all_pixels, patch_len + filters) };
         let (mut filter, mut layout) = (cast(filter, DType::F32)?, layout);
         // Each band would otherwise transpose the same weights.
         if layout == FilterLayout::Ohwi && pixels > group_filters {
@@ -100,7 +104,10 @@ pub fn conv2d(
                     &scratch[..]
                 };
                 let (seen, left) = (Matrix::row_major(seen, pixels, patch_len), group * group_filters);
-                gemm.multiply(seen, weights.column_range(left, group_filters), &mut out[left..], filters);
+                match by_filters {
+                    true => gemm.multiply_in_parallel(seen, weights, out),
+                    false => gemm.multiply(seen, weights.column_range(left, group_filters), &mut out[left..], filters),
+                }
             }
             epilogue.apply(out);
         };
