@@ -40,6 +40,8 @@ struct Fixed {
     scale: f64,
     /// The greatest magnitude of the units.
     most: f64,
+    /// Whether a division by zero may have left any number where the model has an infinity or NaN.
+    has_gaps: bool,
 }
 
 pub fn keep_exact(mut model: Model) -> Result<Model> {
@@ -101,6 +103,9 @@ fn pasts(graph: &Graph, is_inner: bool) -> Vec<Past> {
             is_rounded: !keeps_bits || inputs().any(|(dtype, own)| dtype == F64 && own.is_rounded),
         };
         node.outputs.iter().for_each(|output| pasts[output.index()] = past);
+        if let (Op::TopKV2(_) | Op::Unique(_), [_, positions]) = (op, &node.outputs[..]) {
+            pasts[positions.index()].is_data = false;
+        }
     }
     pasts
 }
@@ -127,7 +132,8 @@ impl Pass<'_> {
             op if starts_carrying(op) => {
                 let reach = integer_reach(b, inputs[0]);
                 let units = (b[inputs[0]].dtype != U64).then(|| b.cast(inputs[0], I64)).transpose()?;
-                let exact = units.map(|units| Fixed { units, scale: 1.0, most: reach.min(LAST_IN_FLOAT64) });
+                let exact =
+                    units.map(|units| Fixed { units, scale: 1.0, most: reach.min(LAST_IN_FLOAT64), has_gaps: false });
                 self.mark(&node.outputs, Some(Carrier { reach, exact: exact.map(Exact::Fixed) }));
                 None
             }
@@ -176,7 +182,7 @@ impl Pass<'_> {
             (op, Some(operands)) => {
                 let results = in_integers(b, op, inputs, operands)?;
                 if let ([result], true) = (&results[..], self.pasts[node.outputs[0].index()].is_data) {
-                    better = result.in_place_of(b, op)?;
+                    better = result.in_place_of(b, op, inputs)?;
                 }
                 if let (Op::FloorMod(_), Some(_), Exact::Fixed(divisor)) = (op, better, operands[operands.len() - 1]) {
                     reach = divisor.most / divisor.scale;
@@ -199,6 +205,7 @@ impl Pass<'_> {
             Op::Div(_) => given(0) / self.graph[node.inputs[1]].uniform().map_or(1.0, f64::abs),
             Op::Square(_) => largest * largest,
             Op::Sqrt(_) => largest.sqrt(),
+            Op::Pow(_) | Op::Exp(_) | Op::ReduceProd(_) => OVERFLOW,
             Op::Sum(_) | Op::Cumsum(_) => largest * most_terms(&self.graph[node.inputs[0]]),
             Op::Log(_) | Op::Rsqrt(_) | Op::Tanh(_) | Op::Logistic(_) | Op::Softmax(_) | Op::Sign(_) => 1.0,
             _ => largest,
@@ -226,23 +233,29 @@ fn in_integers(b: &mut Builder, op: &Op, inputs: &[Value], data: &[Exact]) -> Re
         _ if compares(op) || keeps_magnitudes(op) => (first.scale, largest),
         _ => return Ok(Vec::new()),
     };
-    if most.max(scale) >= OVERFLOW {
+    let mut has_gaps = parts.iter().any(|part| part.has_gaps);
+    if most.max(scale) >= OVERFLOW || has_gaps && can_end_infinity(op) {
         return Ok(Vec::new());
     }
     if matches!(op, Op::FloorMod(_)) {
+        has_gaps = may_be_zero(b, parts[1].units);
         parts[1].units = never_zero(b, parts[1].units)?;
     }
     let mut operands = inputs.to_vec();
     let places = operands.iter_mut().enumerate().filter(|(at, _)| op.spec().is_data(*at));
     places.zip(parts).for_each(|((_, operand), part)| *operand = part.units);
-    Ok(b.emit_all(op.clone(), operands)?.into_iter().map(|units| Fixed { units, scale, most }).collect())
+    Ok(b.emit_all(op.clone(), operands)?.into_iter().map(|units| Fixed { units, scale, most, has_gaps }).collect())
 }
 
 impl Fixed {
     /// This result of `op` as the model has it, if `op` can make a small result of large operands.
-    fn in_place_of(self, b: &mut Builder, op: &Op) -> Result<Option<Value>> {
+    fn in_place_of(self, b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Value>> {
         Ok(match op {
             _ if self.most <= LAST_IN_FLOAT32 || self.most > ROOMY => None,
+            Op::FloorMod(_) if self.has_gaps => Some(b.formula([self.units, inputs[1]], |[x, divisor]| {
+                (x.cast(F64) / self.scale).unless(divisor.equals(0.0), f64::NAN)
+            })?),
+            _ if self.has_gaps => None,
             _ if compares(op) => Some(self.units),
             Op::Add(_) | Op::Sub(_) | Op::FloorMod(_) => Some(b.formula([self.units], |[x]| x.cast(F64) / self.scale)?),
             _ => None,
@@ -252,6 +265,12 @@ impl Fixed {
 
 fn compares(op: &Op) -> bool {
     matches!(op, Op::Equal(_) | Op::NotEqual(_) | Op::Less(_) | Op::LessEqual(_) | Op::Greater(_) | Op::GreaterEqual(_))
+}
+
+/// Whether it can make a finite result of an infinite operand.
+fn can_end_infinity(op: &Op) -> bool {
+    let picks = matches!(op, Op::Maximum(_) | Op::Minimum(_) | Op::ReduceMax(_) | Op::ReduceMin(_));
+    picks || compares(op) || matches!(op, Op::Relu(_) | Op::FloorMod(_))
 }
 
 fn keeps_magnitudes(op: &Op) -> bool {
@@ -283,7 +302,7 @@ fn constant(b: &mut Builder, x: Value) -> Option<Carrier> {
     let mut scales = (0..=MOST_HALVINGS).map(|count| 2f64.powi(count)).filter(|scale| reach * scale < OVERFLOW);
     let exact = scales.find(|scale| values.iter().all(|value| (value * scale).fract() == 0.0)).map(|scale| {
         let units = Tensor::new(tensor.shape(), values.iter().map(|value| (value * scale) as i64).collect());
-        Exact::Fixed(Fixed { units: b.constant(units), scale, most: reach * scale })
+        Exact::Fixed(Fixed { units: b.constant(units), scale, most: reach * scale, has_gaps: false })
     });
     Some(Carrier { reach, exact })
 }
@@ -292,9 +311,13 @@ fn on_one_scale(b: &mut Builder, parts: &[Fixed]) -> Result<Vec<Fixed>> {
     let scale = parts.iter().map(|part| part.scale).fold(1.0, f64::max);
     let rescaled = |part: &Fixed| {
         let units = b.formula([part.units], |[units]| units * (scale / part.scale))?;
-        Ok(Fixed { units, scale, most: part.most * scale / part.scale })
+        Ok(Fixed { units, scale, most: part.most * scale / part.scale, ..*part })
     };
     parts.iter().map(rescaled).collect()
+}
+
+fn may_be_zero(graph: &Graph, x: Value) -> bool {
+    graph[x].ints().is_none_or(|all| all.contains(&0))
 }
 
 /// Dividing a float by zero is no error, and a model may discard the result. Dividing an integer by zero is one.
@@ -317,20 +340,24 @@ impl Exact {
     fn rounded(self, b: &mut Builder, divide: for<'a> fn(Term<'a>, Term<'a>) -> Term<'a>) -> Result<Option<Fixed>> {
         let parts = match self {
             Self::Fixed(whole) if whole.scale == 1.0 => return Ok(Some(whole)),
-            Self::Fixed(x) => [x, Fixed { units: b.number(x.units, 1.0)?, scale: 1.0, most: 1.0 }],
+            Self::Fixed(x) => [x, Fixed { units: b.number(x.units, 1.0)?, scale: 1.0, most: 1.0, has_gaps: false }],
             Self::Quotient(parts) => parts,
         };
+        let was_int32 =
+            b.producer(parts[0].units).is_some_and(|node| matches!(&node.op, Op::Cast(op) if op.from == I32));
         let parts = on_one_scale(b, &parts)?;
         let most = parts[0].most.max(parts[1].most);
-        if most >= OVERFLOW {
+        if most >= OVERFLOW || parts[1].has_gaps {
             return Ok(None);
         }
         // Only int32 has a division of its own. Its least value has no quotient by -1.
         let is_plain =
             b[parts[1].units].ints().is_some_and(|all| all.iter().all(|y| (1..=i32::MAX.into()).contains(y)));
-        let dtype = if is_plain && most <= -f64::from(i32::MIN) { I32 } else { I64 };
+        let is_narrow = most <= i32::MAX.into() || was_int32 && most <= -f64::from(i32::MIN);
+        let dtype = if is_plain && is_narrow { I32 } else { I64 };
+        let has_gaps = parts[0].has_gaps || may_be_zero(b, parts[1].units);
         let operands = [parts[0].units, never_zero(b, parts[1].units)?];
         let units = b.formula(operands, |[x, y]| divide(x.cast(dtype), y.cast(dtype)).cast(I64))?;
-        Ok(Some(Fixed { units, scale: 1.0, most }))
+        Ok(Some(Fixed { units, scale: 1.0, most, has_gaps }))
     }
 }

@@ -31,7 +31,9 @@ pub fn internal_operators(graph: Graph) -> Result<Graph> {
 fn erf(x: Term) -> Term {
     const P: &[f64] =
         &[1.4185289e-7, -5.6684876e-6, 8.7637403e-5, -6.19784867e-4, -1.91830553e-4, 0.102769056, 1.12837927];
-    (x * x.square().min(16.0).polynomial(P)).tanh()
+    let square = x.square().min(16.0);
+    // `Term::polynomial` has the factors the other way round, which would change every golden file with an erf.
+    (x * P[2..].iter().fold(square * P[0] + P[1], |sum, &coefficient| square * sum + coefficient)).tanh()
 }
 
 /// `t * exp(u * P(u) - x²)` with `t = 2 / (2 + |x|)` and `u = t - 1`, and 2 minus that below 0. It is a minimax fit

@@ -65,7 +65,10 @@ impl Seen {
     /// Whether masks lie beside other values, all of which a range that holds the masks would round to zero.
     pub fn has_masks(&self) -> bool {
         let Some(gap) = MaskGap::above(self.low.into()) else { return false };
-        let others = [self.low, self.high].into_iter().flat_map(|end| self.bins_toward(end));
+        // The last bin also holds all that lies beyond it.
+        let last_edge = f32::from_bits((FIRST_KEY + BINS_PER_SIGN as u32) << DROPPED_BITS);
+        let bins = [self.low, self.high].into_iter().flat_map(|end| self.bins_toward(end));
+        let others = bins.filter(|bin| bin.0 != -last_edge);
         let others: Vec<f64> =
             others.map(|bin| bin.0.into()).filter(|&edge| edge != 0.0 && !gap.is_mask(edge)).collect();
         !others.is_empty() && others.into_iter().all(|edge| gap.is_ordinary(edge))
@@ -113,4 +116,24 @@ pub fn channel_figures(values: &[f32], channels: usize) -> [Vec<f32>; 3] {
         },
     );
     [lows, highs, sums]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn has_masks(values: &[f32]) -> bool {
+        let mut seen = Seen::default();
+        seen.add(values, 1);
+        seen.has_masks()
+    }
+
+    #[test]
+    fn masks_of_any_size_count_only_beside_other_values() {
+        for mask in [-1e4, -1e9, -3e10, -1e11, -1e30] {
+            assert!(has_masks(&[1.5, -2.0, mask]), "{mask}");
+            assert!(!has_masks(&[0.0, mask]), "{mask}");
+        }
+        assert!(!has_masks(&[1.5, -2e3, -1e4]));
+    }
 }

@@ -258,12 +258,13 @@ fn disturbed(tensor: &Tensor, rng: &mut fastrand::Rng) -> Result<Tensor> {
     let mut values = tensor.to_floats()?;
     // Whole numbers, such as a floor's results, are exact on both sides. From 2^23 on, rounding makes any float32 one.
     let is_rounded = |value: &f64| tensor.dtype() == DType::F32 && value.abs() >= 1.0 / f64::from(f32::EPSILON);
-    if values.iter().all(|value| value.fract() == 0.0 && !is_rounded(value)) {
-        return Ok(tensor.clone());
-    }
+    let are_whole = values.iter().all(|value| value.fract() == 0.0);
     // float64 may have become float32 in the file.
     let reach = [tensor.dtype(), DType::F32].iter().filter_map(|dtype| dtype.epsilon()).fold(0.0, f64::max) * 2.0;
-    values.iter_mut().for_each(|value| *value *= 1.0 + reach * (2.0 * rng.f64() - 1.0));
+    values
+        .iter_mut()
+        .filter(|value| !are_whole || is_rounded(value))
+        .for_each(|value| *value *= 1.0 + reach * (2.0 * rng.f64() - 1.0));
     kernels::from_floats(tensor.dtype(), tensor.shape(), values)
 }
 
@@ -278,5 +279,7 @@ mod tests {
             disturbed(&tensor, &mut fastrand::Rng::with_seed(0)).unwrap() != tensor
         };
         assert_eq!([0.5, 3.0, 8_000_000.0, 9_000_000.0].map(moves), [true, false, false, true]);
+        let masked = disturbed(&Tensor::vector(vec![2f32, -1e9]), &mut fastrand::Rng::with_seed(0)).unwrap();
+        assert_eq!(masked.to_floats().unwrap()[0], 2.0);
     }
 }
