@@ -131,9 +131,9 @@ impl Builder {
         let Some(constants) = constants.filter(|_| op.subgraphs().next().is_none()) else { return Ok(None) };
         let known_count = |ty: &Type| ty.element_count().known().unwrap_or(0) as usize;
         let allowed = FOLD_ALLOWANCE.max(FOLD_GROWTH * constants.iter().map(|constant| constant.len()).sum::<usize>());
-        let distinct: FxHashSet<Value> = inputs.iter().copied().collect();
-        let held: usize = distinct.into_iter().map(|input| known_count(&self[input])).sum();
-        if types.iter().map(known_count).sum::<usize>() > allowed.min(held + MOST_ADDED_BY_FOLD) {
+        let held = || FxHashSet::from_iter(inputs).into_iter().map(|&input| known_count(&self[input])).sum::<usize>();
+        let made: usize = types.iter().map(known_count).sum();
+        if made > allowed || made > MOST_ADDED_BY_FOLD && made - MOST_ADDED_BY_FOLD > held() {
             return Ok(None);
         }
         Ok(Some(match (op, types.first().and_then(Type::fixed_shape)) {

@@ -17,7 +17,7 @@ pub fn cast(x: &Tensor, to: DType) -> Result<Tensor> {
         DType::F16 if to == DType::F32 => convert::<f16, f32>(x, &|from, to| from.convert_to_f32_slice(to)),
         DType::BF16 if to == DType::F32 => convert::<bf16, f32>(x, &|from, to| from.convert_to_f32_slice(to)),
         DType::F32 if to == DType::F16 => convert::<f32, f16>(x, &|from, to| to.convert_from_f32_slice(from)),
-        _ if x.len() > TASK_SIZE => in_pieces(x, to, &|piece| cast(piece, to)),
+        _ if x.len() > TASK_SIZE => cast_in_pieces(x, to),
         from if from.is_complex() || to.is_complex() => from_complexes(to, x.shape(), to_complexes(x)?),
         from if from.is_float() => from_floats(to, x.shape(), x.to_floats()?),
         DType::U64 if to.is_float() => from_floats(to, x.shape(), x.to_floats()?),
@@ -25,14 +25,12 @@ pub fn cast(x: &Tensor, to: DType) -> Result<Tensor> {
     }
 }
 
-/// Runs a routine that goes element by element on pieces of `x`, so that its wide copies stay in cache.
-fn in_pieces(x: &Tensor, to: DType, routine: &(dyn Fn(&Tensor) -> Result<Tensor> + Sync)) -> Result<Tensor> {
+/// The wide copies on the way then stay in cache.
+fn cast_in_pieces(x: &Tensor, to: DType) -> Result<Tensor> {
     const PIECE: usize = TASK_SIZE / 4;
-    let (width, mut out) = (x.dtype().width(), vec![0u8; x.len() * to.width()]);
-    out.par_chunks_mut(PIECE * to.width()).zip(x.bytes().par_chunks(PIECE * width)).try_for_each(|(out, piece)| {
-        let piece = Tensor::from_bytes(x.dtype(), &[piece.len() / width], x.bytes().slice_ref(piece))?;
-        routine(&piece).map(|result| out.copy_from_slice(result.bytes()))
-    })?;
+    let mut out = vec![0u8; x.len() * to.width()];
+    let pairs = out.par_chunks_mut(PIECE * to.width()).zip(x.pieces(PIECE));
+    pairs.try_for_each(|(out, piece)| cast(&piece, to).map(|result| out.copy_from_slice(result.bytes())))?;
     Tensor::from_bytes(to, x.shape(), out)
 }
 

@@ -13,6 +13,7 @@ use bytes::Bytes;
 pub(crate) use dtype::with_real_type;
 pub use dtype::{DType, Element};
 use num_traits::AsPrimitive;
+use rayon::prelude::*;
 use smallvec::SmallVec;
 pub use strings::StringId;
 
@@ -134,6 +135,16 @@ impl Tensor {
     pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
         ensure!(element_count(shape)? == self.len(), "cannot reshape {self} to {shape:?}");
         Ok(Self { dtype: self.dtype, shape: SmallVec::from_slice(shape), data: self.data.clone() })
+    }
+
+    /// The elements in order, as vectors of `len` that share the bytes. The last may be shorter.
+    pub fn pieces(&self, len: usize) -> impl IndexedParallelIterator<Item = Self> {
+        let width = self.dtype.width();
+        self.data.par_chunks(len * width).map(move |bytes| Self {
+            dtype: self.dtype,
+            shape: SmallVec::from_slice(&[bytes.len() / width]),
+            data: self.data.slice_ref(bytes),
+        })
     }
 
     /// The elements, copied only if they are unaligned.

@@ -23,15 +23,13 @@ pub fn same_type(a: &Tensor, b: &Tensor) -> bool {
 
 /// The numbers in a float or complex tensor, in pieces that stay in cache. A complex element gives two.
 pub fn numbers(tensor: &Tensor) -> impl IndexedParallelIterator<Item = Vec<f64>> {
-    let (dtype, bytes) = (tensor.dtype(), tensor.bytes());
-    let widened = move |piece: &[u8]| {
-        let piece = Tensor::from_bytes(dtype, &[piece.len() / dtype.width()], bytes.slice_ref(piece))?;
-        if !dtype.is_complex() {
+    let widened = |piece: Tensor| {
+        if !piece.dtype().is_complex() {
             return piece.to_floats();
         }
         Ok(to_complexes(&piece)?.iter().flat_map(|z| if z.is_nan() { [f64::NAN; 2] } else { [z.re, z.im] }).collect())
     };
-    bytes.par_chunks(PIECE * dtype.width()).map(move |piece| widened(piece).expect("the tensor holds numbers"))
+    tensor.pieces(PIECE).map(move |piece| widened(piece).expect("the tensor holds numbers"))
 }
 
 /// An expected NaN constrains nothing: runtimes differ in how they pass one on.

@@ -80,7 +80,7 @@ impl Deviation {
 
     pub fn describe(&self) -> String {
         match self.error() {
-            _ if self.error() == 0.0 && self.values.expected == 0.0 => "no error was measured".into(),
+            0.0 if self.values.expected == 0.0 => "no error was measured".into(),
             f64::INFINITY => "its type, or which elements are finite, differs from the float model's".into(),
             error if self.is_discrete => format!("{} of the elements differ from the float model's", percent(error)),
             error => format!("{} root mean square error against the float model", percent(error)),
