@@ -39,6 +39,9 @@ pub struct ModelArgs {
     /// Write an op that has no builtin form as a Flex operator, which needs TensorFlow's kernels in the app
     #[arg(long)]
     pub allow_select_tf_ops: bool,
+    /// Compute float64 arithmetic in float32, which keeps about 7 digits
+    #[arg(long)]
+    pub narrow_float64: bool,
 }
 
 fn parse_shape(text: &str) -> Result<(String, Vec<i64>), String> {
@@ -76,6 +79,7 @@ impl ModelArgs {
             shapes: self.shape.clone(),
             checkpoint: self.checkpoint.clone(),
             fallbacks: Fallbacks { custom: self.allow_custom_ops, flex: self.allow_select_tf_ops },
+            narrows_float64: self.narrow_float64,
             skips_checksums: false,
         }
     }

@@ -19,6 +19,8 @@ pub struct Source {
     /// For each op that the model describes, its attributes and their defaults.
     pub declared: FxHashMap<Name, Vec<(Name, Option<Attr>)>>,
     pub fallbacks: Fallbacks,
+    /// Whether float64 arithmetic may be done in float32 even where that loses digits.
+    pub narrows_float64: bool,
 }
 
 /// What may stand for a node that has no builtin form.
@@ -160,6 +162,7 @@ pub struct Selection {
     /// Leaves weights unread until they are used, for a caller that keeps no result.
     pub skips_checksums: bool,
     pub fallbacks: Fallbacks,
+    pub narrows_float64: bool,
 }
 
 impl Node {

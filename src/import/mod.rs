@@ -85,7 +85,13 @@ fn read(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Sou
             graph: importer.graph(cut)?,
         })
     }))?;
-    Ok(Source { signatures, files: storage.files_read(), declared: model.declared(), fallbacks: selection.fallbacks })
+    Ok(Source {
+        signatures,
+        files: storage.files_read(),
+        declared: model.declared(),
+        fallbacks: selection.fallbacks,
+        narrows_float64: selection.narrows_float64,
+    })
 }
 
 /// All the results, or all their errors.
