@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 
-use super::args::check_not_an_input;
+use super::outputs::check_not_an_input;
 use super::report;
 use crate::diagnostic::Diagnostic;
 use crate::import::Source;

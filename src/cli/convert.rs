@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::args::{ModelArgs, check_not_an_input};
+use super::args::ModelArgs;
 use super::checking::{CheckArgs, Devices, blame_data};
+use super::outputs::check_not_an_input;
 use super::quantize::{self, QuantizeArgs};
 use super::target::{self, TargetArgs};
 use super::{Status, depfile, diff, print, say, summary};

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use super::args::{ModelArgs, check_not_an_input};
+use super::args::ModelArgs;
+use super::outputs::check_not_an_input;
 use super::quantize::{self, QuantizeArgs};
 use super::target::TargetArgs;
 use super::{Status, print};

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::Status;
-use super::args::{ModelArgs, check_not_an_input};
+use super::args::ModelArgs;
 use super::checking::{Devices, blame_data};
+use super::outputs::check_not_an_input;
 use crate::diagnostic::{Diagnostic, quoted_list};
 use crate::import::tflite;
 use crate::ir::Port;
