@@ -73,6 +73,10 @@ pub fn conv2d(
     ensure!(fits, "the filter {filter} does not fit the image {x}");
     epilogue.check(filters)?;
     let (rows, columns) = (slides[0].fit(height, filter_height)?, slides[1].fit(width, filter_width)?);
+    if x.dtype() == DType::F64 {
+        let filter = transpose(filter, if layout == FilterLayout::Hwio { &[0, 1, 2, 3] } else { &[1, 2, 3, 0] })?;
+        return super::float64::conv2d(x, &filter, [rows, columns], epilogue);
+    }
     let shape = [batch, rows.output, columns.output, filters];
     let (patch_len, group_filters) = (filter_height * filter_width * depth, filters / groups);
     through_f32(x, |x| {
@@ -142,9 +146,15 @@ pub fn transposed_conv2d(
     ensure!([rows.output, columns.output] == [height, width], "an output of {size:?} does not fit the image {x}");
     epilogue.check(filters)?;
     let (shape, patch_len) = ([batch, size[0], size[1], filters], filter_height * filter_width * filters);
+    let patches = |x: &Tensor| {
+        let filter = cast(filter, x.dtype())?.reshaped(&[patch_len, depth])?;
+        matmul(x, &filter, [false, true], &Epilogue::default())
+    };
+    if x.dtype() == DType::F64 {
+        return super::float64::spread(&patches(x)?, shape, [rows, columns], epilogue);
+    }
     through_f32(x, |x| {
-        let filter = cast(filter, DType::F32)?.reshaped(&[patch_len, depth])?;
-        let patches = matmul(x, &filter, [false, true], &Epilogue::default())?;
+        let patches = patches(x)?;
         let mut out = vec![0f32; element_count(&shape)?];
         // For each row of the output, the rows of `x` that reach it, each with its tap.
         let (patches, mut sources) = (patches.values::<f32>()?, vec![Vec::new(); size[0]]);

@@ -12,6 +12,9 @@ pub fn depthwise_conv2d(x: &Tensor, filter: &Tensor, slides: [Slide; 2], epilogu
     ensure!(fits, "the filter {filter} does not fit the image {x}");
     epilogue.check(filters)?;
     let (rows, columns) = (slides[0].fit(height, filter_height)?, slides[1].fit(width, filter_width)?);
+    if x.dtype() == DType::F64 {
+        return super::float64::conv2d(x, &expand_dims(filter, 2)?, [rows, columns], epilogue);
+    }
     let shape = [batch, rows.output, columns.output, filters];
     through_f32(x, |x| {
         // Repeating each channel turns a multiplier into the plain case.

@@ -47,6 +47,13 @@ impl Epilogue {
             },
         );
     }
+
+    pub(super) fn apply_in_float64(&self, rows: &mut [f64]) {
+        rows.iter_mut().zip(self.bias.iter().cycle()).for_each(|(value, &bias)| *value += f64::from(bias));
+        if let Some((low, high)) = self.bounds {
+            rows.iter_mut().for_each(|value| *value = clamp(*value, low.into(), high.into()));
+        }
+    }
 }
 
 /// Multiplies the matrices on the last two axes, broadcasting the axes before them.
@@ -65,6 +72,9 @@ pub fn matmul(a: &Tensor, b: &Tensor, transposed: [bool; 2], epilogue: &Epilogue
     let (a_batch, b_batch) = (&a.shape()[..a.rank() - 2], &b.shape()[..b.rank() - 2]);
     let batch = broadcast_shapes(a_batch, b_batch)?;
     let shape = [&batch[..], &[rows, columns]].concat();
+    if a.dtype() == DType::F64 {
+        return super::float64::matmul(&oriented(a, transposed[0])?, &oriented(b, transposed[1])?, &shape, epilogue);
+    }
     through_f32(a, |a| {
         let b = cast(b, DType::F32)?;
         let (a_values, b_values, gemm) = (a.values::<f32>()?, b.values::<f32>()?, Gemm::current());
@@ -92,13 +102,14 @@ pub fn matmul(a: &Tensor, b: &Tensor, transposed: [bool; 2], epilogue: &Epilogue
     })
 }
 
+fn oriented(x: &Tensor, flip: bool) -> Result<Tensor> {
+    let mut order: Vec<usize> = (0..x.rank()).collect();
+    order.swap(x.rank() - 1, x.rank() - 1 - usize::from(flip));
+    transpose(x, &order)
+}
+
 /// For integers, which float32 would round.
 fn exact_matmul(a: &Tensor, b: &Tensor, transposed: [bool; 2]) -> Result<Tensor> {
-    let oriented = |x: &Tensor, flip: bool| {
-        let mut order: Vec<usize> = (0..x.rank()).collect();
-        order.swap(x.rank() - 1, x.rank() - 1 - usize::from(flip));
-        transpose(x, &order)
-    };
     let (a, b) = (expand_dims(&oriented(a, transposed[0])?, -1)?, expand_dims(&oriented(b, transposed[1])?, -3)?);
     reduce(Reduction::Sum, &binary(Binary::Mul, &a, &b)?, &[-2], false)
 }

@@ -10,6 +10,7 @@ mod conv;
 mod depthwise;
 mod elementwise;
 mod fast_math;
+mod float64;
 mod fourier;
 mod gather;
 mod gemm;

@@ -190,6 +190,9 @@ pub(super) fn greatest(values: &[f32], key: impl Fn(f32) -> f32) -> f32 {
 
 /// The softmax of `beta * x` along the last axis, or its logarithm.
 pub fn softmax(x: &Tensor, beta: f32, logarithm: bool) -> Result<Tensor> {
+    if x.dtype() == DType::F64 {
+        return super::float64::softmax(x, beta.into(), logarithm);
+    }
     map_lines(x, &|line, out| {
         vectorized(
             #[inline(always)]

@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 
 use super::{
-    Combine, Epilogue, FilterLayout, Slide, Window, cast, concat, conv2d, gather, matmul, pad, segments, through_f32,
-    transpose, unstack,
+    Binary, Combine, Epilogue, FilterLayout, Slide, Window, binary, cast, concat, conv2d, gather, matmul, pad,
+    segments, through_f32, transpose, unstack,
 };
 use crate::tensor::{DType, Tensor, element_count};
 
@@ -58,15 +58,25 @@ pub fn transposed_conv3d(
     ensure!(windows.map(|window| window.output) == sizes, "an output of {size:?} does not fit the volume {x}");
     epilogue.check(outputs)?;
     let shape = [batch, size[0], size[1], size[2], outputs];
-    through_f32(x, |x| {
+    let count = element_count(&shape[..4])?;
+    let sums = |x: &Tensor| {
         let rows = x.reshaped(&[x.shape()[..4].iter().product(), channels])?;
-        let matrices = cast(filter, DType::F32)?.reshaped(&[taps.iter().product(), outputs, inputs])?;
-        let (count, mut out) = (element_count(&shape[..4])? as i64, vec![0f32; element_count(&shape)?]);
+        let matrices = cast(filter, x.dtype())?.reshaped(&[taps.iter().product(), outputs, inputs])?;
+        let mut sums = Tensor::zeros(x.dtype(), &[count, outputs])?;
         for (tap, weights) in unstack(&matrices, 0)?.iter().enumerate() {
             let spread = matmul(&rows, weights, [false, true], &Epilogue::default())?;
-            let term = segments(&spread, &Tensor::vector(sources(batch, &windows, tap)), count, Combine::Add)?;
-            out.iter_mut().zip(term.values::<f32>()?.iter()).for_each(|(sum, value)| *sum += value);
+            let term = segments(&spread, &Tensor::vector(sources(batch, &windows, tap)), count as i64, Combine::Add)?;
+            sums = binary(Binary::Add, &sums, &term)?;
         }
+        anyhow::Ok(sums)
+    };
+    if x.dtype() == DType::F64 {
+        let mut out = sums(x)?.to_floats()?;
+        epilogue.apply_in_float64(&mut out);
+        return Ok(Tensor::new(shape, out));
+    }
+    through_f32(x, |x| {
+        let mut out = sums(x)?.values::<f32>()?.into_owned();
         epilogue.apply(&mut out);
         Ok(Tensor::new(shape, out))
     })
