@@ -290,9 +290,14 @@ fn binary_int(op: Binary, a: i128, b: i128) -> Option<i128> {
         Binary::FloorMod => Some(a - floor_div()? * b),
         Binary::Max => Some(a.max(b)),
         Binary::Min => Some(a.min(b)),
-        Binary::Pow => Some(a.wrapping_pow(b.try_into().ok()?)),
+        Binary::Pow => Some(wrapping_power(a, b.try_into().ok()?)),
         Binary::SquaredDifference => Some((a - b).wrapping_mul(a - b)),
     }
+}
+
+fn wrapping_power(base: i128, exponent: u64) -> i128 {
+    let high_factor = base.wrapping_pow(1 << 16).wrapping_pow(1 << 16).wrapping_pow((exponent >> 32) as u32);
+    base.wrapping_pow(exponent as u32).wrapping_mul(high_factor)
 }
 
 fn binary_complex(op: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {

@@ -42,12 +42,12 @@ pub fn bicubic_taps(sampling: Sampling, input: usize, output: usize) -> Vec<Taps
     (0..output).map(taps).collect()
 }
 
-/// Each pixel counts by how much of it lies under the output pixel.
+/// Each pixel counts by how much of it lies under the output pixel. The weights add up to the scale.
 pub fn area_taps(sampling: Sampling, input: usize, output: usize) -> Vec<Taps> {
     let scale = sampling.scale(input, output);
     let taps = |at: usize| {
         let (from, to) = (at as f32 * scale, (at + 1) as f32 * scale);
-        let share = |source: usize| (to.min(source as f32 + 1.0) - from.max(source as f32)) / scale;
+        let share = |source: usize| to.min(source as f32 + 1.0) - from.max(source as f32);
         (from as usize..to.ceil() as usize).map(|source| (source.min(input - 1), share(source))).collect()
     };
     (0..output).map(taps).collect()

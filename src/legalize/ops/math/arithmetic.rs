@@ -28,6 +28,48 @@ fn floor_div(b: &mut Builder, [x, y]: [Value; 2]) -> Result<Value> {
     if b[x].dtype.is_float() { b.formula([x, y], |[x, y]| (x / y).floor()) } else { b.emit(tfl::FloorDiv {}, [x, y]) }
 }
 
+/// Powers of integers wrap in TensorFlow, but not in POW. So the base is squared over and over, and each bit of the
+/// exponent picks its square or 1.
+fn power(b: &mut Builder, [x, exponent]: [Value; 2]) -> Result<Value> {
+    let dtype = b[x].dtype;
+    let folds = b[x].constant.is_some() && b[exponent].constant.is_some();
+    if folds || !dtype.is_integer() || dtype == DType::U64 || b[exponent].dtype != dtype {
+        return b.emit(tfl::Pow {}, [x, exponent]);
+    }
+    let known = b[exponent].ints();
+    ensure!(known.iter().flatten().all(|&own| own >= 0), "an integer is raised to a negative power");
+    let most =
+        known.map_or(dtype.integer_range().map_or(0, |range| range.1 as i64), |all| all.into_iter().fold(1, i64::max));
+    let word = if matches!(dtype, DType::I64 | DType::U32) { DType::I64 } else { DType::I32 };
+    let mut squares = vec![b.cast(x, word)?];
+    for bit in 0..most.ilog2() as usize {
+        squares.push(b.mul(squares[bit], squares[bit])?);
+    }
+    let product = match b[exponent].int().filter(|&only| only > 0 && b[exponent].rank() <= b[x].rank()) {
+        Some(only) => {
+            let last = squares.len() - 1;
+            let mut picked = (0..last).filter(|bit| only >> bit & 1 == 1);
+            picked.try_fold(squares[last], |product, bit| b.mul(product, squares[bit]))?
+        }
+        None => product_by_bits(b, &squares, exponent)?,
+    };
+    b.cast(product, dtype)
+}
+
+/// The product of the factors whose bit is set in `bits`.
+fn product_by_bits(b: &mut Builder, factors: &[Value], bits: Value) -> Result<Value> {
+    let count = factors.len();
+    let packed = b.emit(tfl::Pack { count: count as i32, axis: b[factors[0]].rank() as i32 }, factors)?;
+    // Negative, since int64 holds -2^63 but not 2^63.
+    let [places, periods] =
+        [-1i64, -2].map(|first| b.constant(Tensor::vector((0..count).map(|bit| first << bit).collect())));
+    b.formula([packed, bits, places, periods], |[factors, bits, places, periods]| {
+        let [bits, places, periods] = [bits, places, periods].map(|term| term.cast_like(factors));
+        let is_clear = (-bits).expand_dims(-1).floor_mod(periods).greater(places);
+        factors.unless(is_clear, 1.0).with_ints(tfl::ReduceProd::default(), &[-1])
+    })
+}
+
 fn truncated(x: Term) -> Term {
     x.floor().unless(x.less(0.0), x.ceil())
 }
@@ -127,7 +169,7 @@ pub fn ops() -> Vec<TfOp> {
         TfOp::binary("FloorMod", Binary::FloorMod, tfl::FloorMod {}),
         TfOp::binary("Maximum", Binary::Max, tfl::Maximum {}),
         TfOp::binary("Minimum", Binary::Min, tfl::Minimum {}),
-        TfOp::binary("Pow", Binary::Pow, tfl::Pow {}),
+        TfOp::plain("Pow", |[x, y]| binary(Binary::Pow, x, y), power),
         TfOp::binary("SquaredDifference", Binary::SquaredDifference, tfl::SquaredDifference {}),
         TfOp::plain("FloorDiv", |[x, y]| binary(Binary::FloorDiv, x, y), floor_div),
         TfOp::plain(

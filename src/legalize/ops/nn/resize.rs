@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::ir::{Builder, Value, tfl};
-use crate::kernels::{self, Filter, Sampling, Taps};
+use crate::kernels::{self, Binary, Filter, Sampling, Taps};
 use crate::legalize::{Attrs, TfOp};
 use crate::tensor::{DType, Tensor};
 
@@ -48,13 +48,22 @@ fn lower_weighted(b: &mut Builder, x: Value, size: Value, weights: Weights) -> R
     b.emit(tfl::BatchMatMul::default(), [across, image])
 }
 
-fn weighted(name: &'static str, taps: fn(Sampling, usize, usize) -> Vec<Taps>) -> TfOp {
-    TfOp::with(
-        name,
-        move |attrs| Ok((sampling(attrs)?, taps)),
-        |&(sampling, taps), [x, size]| eval_weighted(x, size, &|_, input, output| taps(sampling, input, output)),
-        |&(sampling, taps), b, [x, size]| lower_weighted(b, x, size, &|_, input, output| taps(sampling, input, output)),
-    )
+/// What makes a sum of pixels their mean. TensorFlow applies it last, so sums of whole pixels are exact, and a cast
+/// of the mean to integers does not fall short of a whole number that TensorFlow reaches.
+fn area_share(sampling: Sampling, input: [usize; 2], output: &[usize]) -> Tensor {
+    Tensor::scalar(1.0 / (sampling.scale(input[0], output[0]) * sampling.scale(input[1], output[1])))
+}
+
+fn eval_area(&sampling: &Sampling, [x, size]: &[Tensor; 2]) -> Result<Tensor> {
+    let sums = eval_weighted(x, size, &|_, input, output| kernels::area_taps(sampling, input, output))?;
+    kernels::binary(Binary::Mul, &sums, &area_share(sampling, [x.shape()[1], x.shape()[2]], &sums.shape()[1..]))
+}
+
+fn lower_area(&sampling: &Sampling, b: &mut Builder, [x, size]: [Value; 2]) -> Result<Value> {
+    let sums = lower_weighted(b, x, size, &|_, input, output| kernels::area_taps(sampling, input, output))?;
+    let input = [b.required_size(x, 1)?, b.required_size(x, 2)?];
+    let share = b.constant(area_share(sampling, input, &b.required_constant(size, "size")?.to_shape()?));
+    b.mul(sums, share)
 }
 
 fn filter_and_antialias(attrs: &mut Attrs) -> Result<(Filter, bool)> {
@@ -102,8 +111,15 @@ pub fn ops() -> Vec<TfOp> {
                 b.emit(tfl::ResizeNearestNeighbor { align_corners, half_pixel_centers }, [x, size])
             },
         ),
-        weighted("ResizeBicubic", kernels::bicubic_taps),
-        weighted("ResizeArea", kernels::area_taps),
+        TfOp::with(
+            "ResizeBicubic",
+            sampling,
+            |&sampling, [x, size]| eval_weighted(x, size, &|_, from, to| kernels::bicubic_taps(sampling, from, to)),
+            |&sampling, b, [x, size]| {
+                lower_weighted(b, x, size, &|_, from, to| kernels::bicubic_taps(sampling, from, to))
+            },
+        ),
+        TfOp::with("ResizeArea", sampling, eval_area, lower_area),
         TfOp::with(
             "ScaleAndTranslate",
             filter_and_antialias,
