@@ -40,6 +40,7 @@ pub fn translate(
     progress: &Progress,
 ) -> Result<(ir::Model, Vec<tensor::DType>)> {
     let model = progress.stage("lowering", || legalize::lower_model(source))?;
+    export::fit::float64::refuse_losses(source, &model)?;
     let model =
         progress.stage("optimizing", || optimize::optimize(quantize::keep_trained_ranges(model, quantizing)?))?;
     let widened = export::fit::widened_dtypes(&model.graphs());
@@ -63,7 +64,6 @@ pub fn convert(
         (model, quantized) = (export::prepare_quantized(model)?, Some(outcome));
     }
     let size = progress.stage("writing", || file.write(|out| export::write(&model, out)))?;
-    file.start_sync()?;
     let verify = || verify::verify(source, import::tflite::read(&file.contents()?)?, &checking);
     let checks = if checking.devices.is_empty() { Vec::new() } else { progress.stage("verifying", verify)? };
     Ok(Conversion { model, size, widened, quantized, checks })

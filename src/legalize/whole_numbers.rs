@@ -190,6 +190,11 @@ impl Pass<'_> {
                 results.into_iter().map(Exact::Fixed).collect()
             }
         };
+        if let (Op::Floor(_) | Op::Ceil(_) | Op::Round(_), &[Exact::Fixed(whole)]) = (&node.op, &results[..])
+            && self.pasts[node.outputs[0].index()].is_data
+        {
+            better = whole.in_place_of_rounding(b, inputs[0])?;
+        }
         for (at, &output) in node.outputs.iter().enumerate() {
             self.mark(&[output], Some(Carrier { reach, exact: results.get(at).copied() }));
         }
@@ -257,9 +262,25 @@ impl Fixed {
             })?),
             _ if self.has_gaps => None,
             _ if compares(op) => Some(self.units),
-            Op::Add(_) | Op::Sub(_) | Op::FloorMod(_) => Some(b.formula([self.units], |[x]| x.cast(F64) / self.scale)?),
+            Op::Add(_) | Op::Sub(_) | Op::FloorMod(_) | Op::Sum(_) | Op::Cumsum(_) => {
+                Some(b.formula([self.units], |[x]| x.cast(F64) / self.scale)?)
+            }
             _ => None,
         })
+    }
+
+    /// This whole number as the model has it, if rounding `x` in float32 could give its neighbour.
+    fn in_place_of_rounding(self, b: &mut Builder, x: Value) -> Result<Option<Value>> {
+        /// Some kernels give the greatest float in place of infinity.
+        const AS_GOOD_AS_INFINITE: f64 = 1e30;
+        if self.most <= LAST_IN_FLOAT32 {
+            return Ok(None);
+        }
+        let whole = b.formula([self.units, x], |[units, x]| match self.has_gaps {
+            true => (x * f64::INFINITY).unless(x.abs().less(AS_GOOD_AS_INFINITE), units.cast(F64)),
+            false => units.cast(F64),
+        });
+        whole.map(Some)
     }
 }
 

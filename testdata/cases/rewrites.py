@@ -1,6 +1,7 @@
 """Each rewrite, beside the look-alikes that it must leave alone."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -98,7 +99,7 @@ def computed_numbers(folder: Path) -> Case:
         ),
         "size_of_minus_one": F(resized, floats(2, 3), again=[[floats(6, 1)]]),
     }
-    return signatures(folder, functions)
+    return replace(signatures(folder, functions), flags=["--narrow-float64"])
 
 
 @case

@@ -1,10 +1,11 @@
-//! Computes float16, bfloat16 and float64 in float32.
+//! Computes float16, bfloat16 and float64 in float32, and complex128 in complex64.
 
 use anyhow::Result;
 
 use super::{copy, emit_changed, missing_dtype, one};
-use crate::ir::{Builder, Class, Graph, Node, Op, Value, Values};
-use crate::tensor::DType::{self, BF16, F16, F32, F64};
+use crate::ir::{Builder, Class, Graph, Node, Op, Value, Values, tfl};
+use crate::kernels;
+use crate::tensor::DType::{self, BF16, C64, C128, F16, F32, F64};
 
 /// The float types whose arithmetic fitting will do in float32.
 pub fn widened_dtypes(graphs: &[&Graph]) -> Vec<DType> {
@@ -18,8 +19,33 @@ pub fn widened_dtypes(graphs: &[&Graph]) -> Vec<DType> {
 }
 
 fn missing_arithmetic(graph: &Graph, node: &Node) -> Option<DType> {
-    missing_dtype(graph, &node.op, &node.inputs)
-        .filter(|dtype| dtype.is_float() && *dtype != F32 && !only_moves(&node.op))
+    match (&node.op, missing_dtype(graph, &node.op, &node.inputs)) {
+        (Op::Cast(tfl::Cast { to: C128, .. }), _) | (_, Some(C128)) => Some(C128),
+        (op, dtype) => dtype.filter(|dtype| dtype.is_float() && *dtype != F32 && !only_moves(op)),
+    }
+}
+
+pub fn is_double(dtype: DType) -> bool {
+    matches!(dtype, F64 | C128)
+}
+
+/// CAST knows no complex128, but takes its parts.
+fn cast(b: &mut Builder, x: Value, to: DType) -> Result<Value> {
+    match (b[x].dtype, to) {
+        (C128, C128) => Ok(x),
+        (from @ C128, C64) | (from @ C64, C128) => {
+            let parts = b.bitcast(x, kernels::part_dtype(from)?)?;
+            let parts = b.cast(parts, kernels::part_dtype(to)?)?;
+            b.bitcast(parts, to)
+        }
+        (C128, _) => b.formula([x], |[x]| x.apply(tfl::Real {}).cast(to)),
+        (_, C128) => {
+            let real = b.cast(x, F64)?;
+            let zeros = b.full_like(real, 0.0)?;
+            b.complex(real, zeros)
+        }
+        _ => b.cast(x, to),
+    }
 }
 
 pub fn only_moves(op: &Op) -> bool {
@@ -46,7 +72,7 @@ pub fn widen(graph: Graph) -> Result<Graph> {
 
 struct Widening<'a> {
     graph: &'a Graph,
-    /// For a value of the old graph, the float32 one in the new graph that it is cast from.
+    /// For a value of the old graph, the float32 or complex64 one in the new graph that it is cast from.
     in_float32: Vec<Option<Value>>,
 }
 
@@ -57,13 +83,27 @@ impl Widening<'_> {
         self.in_float32[value.index()].filter(|_| !must_round)
     }
 
+    /// Whether a move is better done in float32. No operand loses a bit by that.
+    fn follows_operands(&self, node: &Node) -> bool {
+        let has_source = |at: usize| self.source(node, at).is_some();
+        let is_lossless = |at: usize| {
+            let operand = &self.graph[node.inputs[at]];
+            let fits = |value: &f64| value.is_nan() || f64::from(*value as f32) == *value;
+            let constant_fits =
+                || operand.tensor().is_some_and(|own| own.to_floats().is_ok_and(|all| all.iter().all(fits)));
+            !is_double(operand.dtype) || has_source(at) || constant_fits()
+        };
+        only_moves(&node.op) && (0..node.inputs.len()).any(has_source) && (0..node.inputs.len()).all(is_lossless)
+    }
+
     fn emit(&mut self, b: &mut Builder, node: &Node, inputs: &[Value]) -> Result<Values> {
         match &node.op {
-            Op::Cast(cast) => {
+            &Op::Cast(tfl::Cast { to, .. }) => {
                 let x = self.source(node, 0).unwrap_or(inputs[0]);
-                let result = b.cast(x, cast.to)?;
-                self.in_float32[node.outputs[0].index()] = match cast.to {
+                let result = cast(b, x, to)?;
+                self.in_float32[node.outputs[0].index()] = match to {
                     F64 if b[x].dtype == F32 => Some(x),
+                    C128 if b[x].dtype == C64 => Some(x),
                     F16 | BF16 => Some(b.cast(result, F32)?),
                     _ => None,
                 };
@@ -72,15 +112,17 @@ impl Widening<'_> {
             Op::Shape(_) => return copy(b, node, &[self.in_float32[node.inputs[0].index()].unwrap_or(inputs[0])]),
             _ => {}
         }
-        let follows = only_moves(&node.op) && (0..inputs.len()).any(|at| self.source(node, at).is_some());
-        if !follows && missing_arithmetic(self.graph, node).is_none() {
+        if !self.follows_operands(node) && missing_arithmetic(self.graph, node).is_none() {
             return copy(b, node, inputs);
         }
-        let mut widened = |b: &mut Builder, at, input| self.source(node, at).map_or_else(|| b.cast(input, F32), Ok);
+        let mut widened = |b: &mut Builder, at, input: Value| {
+            let narrow = if b[input].dtype.is_complex() { C64 } else { F32 };
+            self.source(node, at).map_or_else(|| cast(b, input, narrow), Ok)
+        };
         let mut outputs = emit_changed(b, &node.op, inputs, &mut widened)?;
         for (output, &old) in outputs.iter_mut().zip(&node.outputs) {
-            self.in_float32[old.index()] = (b[*output].dtype == F32).then_some(*output);
-            *output = b.cast(*output, self.graph[old].dtype)?;
+            self.in_float32[old.index()] = matches!(b[*output].dtype, F32 | C64).then_some(*output);
+            *output = cast(b, *output, self.graph[old].dtype)?;
         }
         Ok(outputs)
     }

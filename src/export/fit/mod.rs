@@ -5,6 +5,7 @@
 
 mod carriers;
 mod extremes;
+pub mod float64;
 mod floats;
 mod in_place;
 mod operands;
