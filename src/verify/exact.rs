@@ -11,7 +11,7 @@ use super::pairing::Pair;
 use super::size::{is_small, oversized};
 use super::trial::{Agreement, Sides, Trial};
 use crate::ir::{Graph, Op, Type};
-use crate::tensor::Tensor;
+use crate::tensor::{DType, Tensor};
 
 fn noisy_runs(pair: &Pair) -> u64 {
     if is_small(&pair.graph) { 16 } else { 4 }
@@ -145,6 +145,11 @@ pub fn check_on_made_inputs<'a>(
             check.notes.extend(
                 ports.map(|(port, _)| format!("not verified: `{}` was the same, or NaN, for every input", port.name)),
             );
+            let has_float64 = |(_, ty): &(_, &Type)| ty.dtype == DType::F64 && sides.narrows_float64();
+            for (port, _) in pair.source.inputs.iter().zip(types).filter(has_float64) {
+                let name = &port.name;
+                check.notes.push(format!("`{name}` was tried only on small numbers, which suit float32; {GIVE_DATA}"));
+            }
             return Ok(check);
         }
         (None, Some(why)) => format!("no usable inputs were found: {why}"),

@@ -35,6 +35,19 @@ fn last_fused(name: &str) -> &str {
     name.split(';').next().unwrap_or(name).trim_end_matches(Graph::BALANCED)
 }
 
+/// The name of the source's tensor that a value of the file should equal.
+pub fn source_name(pair: &Pair, value: Value) -> Option<Name> {
+    let source = &pair.source.graph;
+    match pair.graph.outputs.iter().position(|&output| output == value) {
+        Some(at) => source.outputs.get(at).map(|edge| source.nodes[edge.node].tensor_name(edge.output)),
+        None => own_name(&pair.graph, value),
+    }
+}
+
+pub fn own_name(graph: &Graph, value: Value) -> Option<Name> {
+    graph.name(value).map(|name| Name::from(last_fused(name)))
+}
+
 /// `got`, with each channel scaled to the size that it has in `want`.
 fn unbalanced(want: &Tensor, got: &Tensor) -> Result<Tensor> {
     let axes: Vec<i64> = (0..got.rank() as i64 - 1).collect();
@@ -53,18 +66,7 @@ pub fn compare(
     inputs: &[Tensor],
 ) -> Result<Vec<Layer>> {
     let (graph, is_lossy) = (&pair.graph, is_lossy(&pair.graph));
-    let name_of = |value| {
-        graph.outputs.iter().position(|&output| output == value).map_or_else(
-            || graph.name(value).map(|name| Name::from(last_fused(name))),
-            |at| {
-                pair.source
-                    .graph
-                    .outputs
-                    .get(at)
-                    .map(|edge| pair.source.graph.nodes[edge.node].tensor_name(edge.output))
-            },
-        )
-    };
+    let name_of = |value| source_name(pair, value);
     let wanted: FxHashSet<Name> =
         graph.nodes().iter().flat_map(|node| &node.outputs).filter_map(|&value| name_of(value)).collect();
     // Nodes from inlined functions may share a name.

@@ -2,16 +2,20 @@
 
 mod check;
 mod compare;
+mod constant;
 mod custom;
 mod deviation;
 mod evaluate;
 mod exact;
+mod excuses;
+mod follow;
 mod hints;
 mod inputs;
 mod layers;
 mod lossy;
 mod noise;
 mod pairing;
+mod recording;
 mod size;
 mod trial;
 
@@ -43,6 +47,16 @@ pub struct Options {
     pub tolerance: Option<f64>,
     /// Whether to compare layer by layer even where the outputs agree.
     pub layers: bool,
+}
+
+/// The verdict that takes the place of "verified", if agreement shows too little.
+fn doubt(pair: &Pair, about_float64: Option<String>) -> Option<Verdict> {
+    if constant::ignores_inputs(pair) {
+        let remedy = "check that the model was exported whole, and that these are the outputs that you want";
+        return Some(Verdict::NotVerified { reason: "no output depends on any input".into(), remedy });
+    }
+    let remedy = "change the model so that it works in float32";
+    about_float64.map(|reason| Verdict::NotVerified { reason, remedy })
 }
 
 pub fn verify(source: &Source, model: Model, options: &Options) -> Result<Vec<Check>> {
@@ -86,6 +100,14 @@ pub fn verify(source: &Source, model: Model, options: &Options) -> Result<Vec<Ch
                 }
                 (Ok(types), None) => check_on_made_inputs(&mut sides, pair, &types, options)?,
             };
+            if let (Some(doubt), Verdict::Verified { .. }) = (doubt(pair, sides.doubt.take()), &check.verdict) {
+                check.verdict = doubt;
+            }
+            if source.narrows_float64 && matches!(check.verdict, Verdict::Differs { .. }) {
+                check
+                    .notes
+                    .push("if float64 lies on the way there, --narrow-float64 may have lost these digits".into());
+            }
             check.notes.extend(pair.narrowed_inputs().chain(sides.engine.take_notes()));
             let check = Check { signature: pair.source.key.clone(), device: sides.engine.describe(), ..check };
             match checks.get_mut(first + at) {

@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::compare::{Difference, finite_share, same_type};
 use super::evaluate::{Answer, Evaluator};
+use super::excuses::{Call, Excuses};
 use super::layers::{self, Layer};
-use super::noise::Noise;
 use super::pairing::Pair;
 use crate::diagnostic::Diagnostic;
 use crate::import::Source;
@@ -48,6 +48,8 @@ pub struct Sides<'a> {
     calls: Vec<(&'a Pair<'a>, Vec<Tensor>)>,
     /// How many calls were given up in a loop.
     pub endless_calls: usize,
+    /// Why no agreement would vouch for the calls since this was last taken.
+    pub doubt: Option<String>,
 }
 
 impl<'a> Sides<'a> {
@@ -61,6 +63,7 @@ impl<'a> Sides<'a> {
             is_stateful,
             calls: Vec::new(),
             endless_calls: 0,
+            doubt: None,
         }
     }
 
@@ -82,6 +85,10 @@ impl<'a> Sides<'a> {
         layers
     }
 
+    pub fn narrows_float64(&self) -> bool {
+        self.source.narrows_float64
+    }
+
     pub fn tolerance_for(&self, answer: &Answer) -> f64 {
         self.tolerance.unwrap_or(FLOAT32_TOLERANCE.max(NARROW_TOLERANCE * answer.history.epsilon))
     }
@@ -98,16 +105,10 @@ impl<'a> Sides<'a> {
 
     pub fn call_each(&mut self, pair: &Pair, inputs: &[Tensor]) -> (Result<Vec<Answer>>, Result<Vec<Tensor>>) {
         let (evaluator, engine) = (&mut self.evaluator, &mut *self.engine);
-        rayon::join(|| evaluator.call(&pair.source.graph, inputs, None), || engine.call(&pair.graph, inputs, None))
-    }
-
-    /// Rounding builds up in the state too, so the earlier calls are disturbed as well.
-    fn call_noisily(&self, pair: &Pair, inputs: &[Tensor], seed: u64) -> Option<Vec<Answer>> {
-        let mut noisy = Evaluator::noisy(self.source, seed);
-        for (earlier, inputs) in &self.calls[..self.calls.len().saturating_sub(1)] {
-            noisy.call(&earlier.source.graph, inputs, None).ok()?;
-        }
-        noisy.call(&pair.source.graph, inputs, None).ok()
+        let results =
+            rayon::join(|| evaluator.call(&pair.source.graph, inputs, None), || engine.call(&pair.graph, inputs, None));
+        self.doubt = self.doubt.take().or(self.evaluator.doubt.take());
+        results
     }
 
     fn call_both(&mut self, pair: &Pair, inputs: &[Tensor], noisy_runs: u64) -> Result<Trial> {
@@ -129,7 +130,10 @@ impl<'a> Sides<'a> {
                 }));
             }
         };
-        let (mut largest_error, mut ties, mut noise) = (0.0, 0, Noise::new(&answers, noisy_runs));
+        let earlier = &self.calls[..self.calls.len().saturating_sub(1)];
+        let mut excuses = Excuses::new(Call { source: self.source, earlier, pair, inputs }, &answers, noisy_runs);
+        let mut largest_error = 0.0;
+        let mut ties = 0;
         for (at, (answer, got)) in answers.iter().zip(&results).enumerate() {
             let (want, tolerance) = (&answer.tensor, self.tolerance_for(answer));
             let mut difference = if answer.history.random && same_type(want, got) {
@@ -138,7 +142,7 @@ impl<'a> Sides<'a> {
                 Difference::between(want, got)?
             };
             if difference.error > tolerance {
-                match noise.allow_for(at, got, tolerance, &|seed| self.call_noisily(pair, inputs, seed))? {
+                match excuses.allow_for(at, got, tolerance, self.engine)? {
                     Some((rest, excused)) => (difference, ties) = (rest, ties + excused),
                     None => {
                         return Ok(Trial::Useless(format!(

@@ -115,8 +115,10 @@ def rounding_edges(folder: Path) -> Case:
         "power_of_two": F(lambda a: tf.constant(2, tf.int64) ** a, exponents),
         "any_power": F(tf.pow, bases, exponents),
         "fixed_power": F(lambda a: [a**70, a**3], bases),
-        "int32_power": F(lambda a, b: [a**b, a**5], bases.astype("i4"), np.int32([0, 1, 5, 31, 32, 2**31 - 1])),
-        "int16_power": F(lambda a, b: [a**b, a ** np.int16([0, 9])], bases.astype("i2"), np.int16([3, 2**15 - 1])),
+        "int32_power": F(lambda a, b: [a**b, a**5], bases.astype("i4"), np.array([0, 1, 5, 31, 32, 2**31 - 1], "i4")),
+        "int16_power": F(
+            lambda a, b: [a**b, a ** np.array([0, 9], "i2")], bases.astype("i2"), np.array([3, 2**15 - 1], "i2")
+        ),
         "area": F(lambda a: [shrunk(a, [6, 10]), shrunk(a, [3, 6])], ints(1, 18, 30, 3, low=0, high=255).astype("u1")),
     }
     return signatures(folder, functions)

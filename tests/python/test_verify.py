@@ -6,6 +6,7 @@ import random
 
 import numpy as np
 import pytest
+from graphs import constant, node, placeholder
 from stored import Case, tf2lite
 
 
@@ -68,6 +69,68 @@ def test_the_edge_of_a_floor_is_no_alarm_but_a_real_difference_is(tmp_path):
 
     assert "1 element that rounding alone decides" in verify(1 / 41, 0).stdout
     assert "node `a`" in verify(1 / 42, 1).stderr
+
+
+def test_a_model_that_ignores_its_input_is_not_verified(tmp_path):
+    def verdict(*nodes):
+        flags = ["--inputs", "x", "--outputs", "y", "-o", tmp_path / "model.tflite"]
+        return tf2lite("convert", graph(tmp_path, [4], *nodes), *flags).stdout.splitlines()[-1]
+
+    unchosen = [("never", "Less", 1.0, 0.0), ("a", "Max", "x", 0), ("y", "SelectV2", "never", "a", 0.0)]
+    assert "no output depends on any input" in verdict(("a", "Tanh", "x"), ("y", "Neg", 2.0))
+    assert "no output depends on any input" in verdict(*unchosen)
+    assert verdict(("y", "Shape", "x")).startswith("verified")
+    assert verdict(("y", "ZerosLike", "x")).startswith("verified")
+
+
+def scaled_layer(rows, depth, columns, miss=1.0):
+    """`scores`, whose scale goes into the weights, so that the file rounds otherwise than the graph."""
+    rng = np.random.default_rng(0)
+    text = placeholder("x", [rows, depth]) + constant("w", rng.normal(0, 0.2, [depth, columns]))
+    scale = rng.normal(1, 0.1, columns)
+    scale[::2] *= miss
+    return text + constant("s", scale) + node("product", "MatMul", "x", "w") + node("scores", "Mul", "product", "s")
+
+
+def integer(name, value):
+    tensor = f"dtype: DT_INT32 int_val: {value}"
+    return node(name, "Const", attrs=f'attr {{ key: "value" value {{ tensor {{ {tensor} }} }} }}')
+
+
+RANKING = integer("k", 20_000) + node("top", "TopKV2", "scores", "k") + node("y", "Identity", "top:1")
+DISTANCES = (
+    integer("axis", 1)
+    + node("squares", "Square", "scores")
+    + node("norms", "Sum", "squares", "axis")
+    + node("column", "ExpandDims", "norms", "axis")
+    + node("dots", "MatMul", "scores", "scores", attrs='attr { key: "transpose_b" value { b: true } }')
+    + node("twice", "AddV2", "dots", "dots")
+    + node("part", "Sub", "column", "twice")
+    + node("gaps", "AddV2", "part", "norms")
+    + node("clipped", "Relu", "gaps")
+    + node("y", "Sqrt", "clipped")
+)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "rest"), [((4, 16, 20_000), RANKING), ((256, 32, 32), DISTANCES)], ids=["rank", "root"]
+)
+def test_a_step_that_magnifies_rounding_is_judged_by_its_operands(tmp_path, sizes, rest):
+    model, other = tmp_path / "model.pbtxt", tmp_path / "other.pbtxt"
+    model.write_text(scaled_layer(*sizes) + rest)
+    other.write_text(scaled_layer(*sizes, miss=1.001) + rest)
+    assert "that rounding alone decides" in tf2lite("verify", model, converted(model)).stdout
+    tf2lite("verify", model, converted(other), status=1)
+
+
+def test_one_number_in_a_tail_is_no_alarm_but_another_function_is(tmp_path):
+    tail = [("a", "Mul", "x", -(0.5**0.5)), ("b", "Erfc", "a"), ("half", "Mul", "x", 0.5), ("y", "Mul", "half", "b")]
+    model = graph(tmp_path, [1], *tail)
+    np.savez(tmp_path / "data.npz", x=[-7.5])
+    assert tf2lite("verify", model, converted(model)).stdout.startswith("verified")
+    assert tf2lite("verify", model, converted(model), "--data", tmp_path / "data.npz").stdout.startswith("verified")
+    other = converted(graph(tmp_path / "other", [1], ("a", "Sigmoid", "x"), ("y", "Mul", "x", "a")))
+    tf2lite("verify", model, other, "--data", tmp_path / "data.npz", status=1)
 
 
 def test_reports_keep_names_as_text(tmp_path):

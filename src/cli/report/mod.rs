@@ -31,9 +31,7 @@ pub fn write(path: &Path, title: &Path, checks: &[Check]) -> Result<()> {
             json!({ "version": FORMAT_VERSION, "file": title, "checks": Value::from_iter(checks.iter().map(check)) })
         ),
     };
-    let file = PendingFile::create(path)?;
-    file.write_text(&text)?;
-    file.keep()
+    PendingFile::holding(path, &text)?.keep()
 }
 
 /// An infinite error, which JSON cannot hold, is `null`.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
-use super::{Datum, Evaluator, Held, Watcher, truth};
+use super::{Datum, Evaluator, Held, Watcher, lent, truth};
 use crate::import::{Attr, Dataflow, Edge, Graph, Node};
 use crate::tensor::Tensor;
 
@@ -139,9 +139,10 @@ impl Evaluator<'_> {
         let mut executor = Executor::new(graph);
         while let Some(((run, number, at), tokens)) = executor.ready.pop_first() {
             let (trip, node) = (Trip { run: run.0, number }, &graph.nodes[at]);
+            let is_shown = trip == TOP || self.shows_bodies;
             let fired = match arguments.get(at) {
                 Some(argument) => executor.send(at, trip, Some(&[Some(argument.clone())])),
-                None => self.fire(&mut executor, at, trip, tokens, watcher.as_mut().filter(|_| trip == TOP)),
+                None => self.fire(&mut executor, at, trip, tokens, lent(&mut watcher).filter(|_| is_shown)),
             };
             fired.map_err(|error| super::at_node(error, node))?;
         }
@@ -158,7 +159,7 @@ impl Evaluator<'_> {
         at: usize,
         trip: Trip,
         tokens: Vec<Option<Token>>,
-        watcher: Option<&mut Watcher>,
+        watcher: Option<Watcher>,
     ) -> Result<()> {
         let node = &executor.graph.nodes[at];
         let mut tokens: Vec<Token> = tokens.into_iter().map(Option::flatten).collect();
@@ -199,7 +200,10 @@ impl Evaluator<'_> {
                 outputs[taken] = Some(held.clone().after(predicate.history));
                 executor.send(at, trip, Some(&outputs))
             }
-            (Some(Dataflow::LoopCond), Some([held])) => executor.send(at, trip, Some(&[Some(held.clone())])),
+            (Some(Dataflow::LoopCond), Some([held])) => {
+                self.doubt_loop(node, &self.read(held)?);
+                executor.send(at, trip, Some(&[Some(held.clone())]))
+            }
             (Some(_), _) => bail!("the node has the wrong number of inputs"),
             (None, Some(inputs)) => {
                 let outputs: Vec<Token> = self.run_node(node, inputs, watcher)?.into_iter().map(Some).collect();

@@ -1,6 +1,7 @@
 //! The verifier's TensorFlow side: each op's `eval`, with no lowering involved.
 
 mod dataflow;
+mod float64;
 mod lists;
 
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use lists::List;
 use rustc_hash::FxHashMap;
 
+use super::constant::reads_only_shapes;
 use crate::diagnostic::Diagnostic;
 use crate::import::{Edge, Graph, Node, Source, passes_on};
 use crate::ir::{Effect, Name};
@@ -24,11 +26,29 @@ pub struct History {
     pub epsilon: f64,
     /// Whether a random op lies on the way.
     pub random: bool,
+    /// Whether it is known only at run time.
+    pub follows_inputs: bool,
+    /// Whether its values follow from float64 ones that are known only at run time.
+    pub has_float64: bool,
+    /// Whether they follow from a comparison of such values.
+    pub compares_float64: bool,
 }
 
 impl History {
     fn and(self, other: History) -> History {
-        History { epsilon: self.epsilon.max(other.epsilon), random: self.random || other.random }
+        History {
+            epsilon: self.epsilon.max(other.epsilon),
+            random: self.random || other.random,
+            follows_inputs: self.follows_inputs || other.follows_inputs,
+            has_float64: self.has_float64 || other.has_float64,
+            compares_float64: self.compares_float64 || other.compares_float64,
+        }
+    }
+
+    /// That of a tensor of `dtype` at the end of this way.
+    fn ending_in(self, dtype: DType) -> History {
+        let has_float64 = self.follows_inputs && matches!(dtype, DType::F64 | DType::C128);
+        self.and(History { epsilon: dtype.epsilon().unwrap_or(0.0), has_float64, ..History::default() })
     }
 }
 
@@ -65,8 +85,13 @@ impl Held {
     }
 }
 
-/// Is shown each tensor that a node outside all loops and functions computes, with its output number.
-pub type Watcher<'a> = &'a mut (dyn FnMut(&Node, usize, &Tensor) + Send);
+/// Is shown each tensor that a node outside all loops and branches computes, with its output number. It may put
+/// another in its place.
+pub type Watcher<'a> = &'a mut (dyn FnMut(&Node, usize, &mut Tensor) + Send);
+
+fn lent<'a>(watcher: &'a mut Option<Watcher>) -> Option<Watcher<'a>> {
+    watcher.as_mut().map(|watch| &mut **watch as Watcher)
+}
 
 /// Runs the graphs of one model. Variables keep their values from call to call.
 #[derive(Clone)]
@@ -77,6 +102,10 @@ pub struct Evaluator<'a> {
     tables: FxHashMap<Name, Arc<Table>>,
     arrays: Vec<List>,
     trips: Trips,
+    /// Whether a watcher also sees into loops and branches.
+    pub(super) shows_bodies: bool,
+    /// The first sign that float32 cannot stand for the model's float64.
+    pub(super) doubt: Option<String>,
 }
 
 fn at_node(error: anyhow::Error, node: &Node) -> anyhow::Error {
@@ -94,7 +123,7 @@ fn truth(x: &Tensor) -> Result<bool> {
 impl<'a> Evaluator<'a> {
     pub fn new(source: &'a Source) -> Self {
         let (variables, tables, arrays, trips) = Default::default();
-        Self { source, noise: None, variables, tables, arrays, trips }
+        Self { source, noise: None, variables, tables, arrays, trips, shows_bodies: false, doubt: None }
     }
 
     /// One that disturbs every float by a few roundings, which shows the results that hang on rounding.
@@ -108,8 +137,14 @@ impl<'a> Evaluator<'a> {
         (self.arrays, self.trips) = Default::default();
         let mut arguments = Vec::new();
         for (node, input) in graph.nodes.iter().zip(inputs) {
-            arguments.push(self.computed(input.clone(), &[], History::default())?);
-            watcher.iter_mut().for_each(|watch| watch(node, 0, input));
+            // Noise on an input would pass for what narrowed float64 loses of it.
+            let spared = if self.source.narrows_float64 { std::slice::from_ref(input) } else { &[] };
+            arguments.push(self.computed(
+                input.clone(),
+                spared,
+                History { follows_inputs: true, ..History::default() },
+            )?);
+            watcher.iter_mut().for_each(|watch| watch(node, 0, &mut input.clone()));
         }
         self.run(graph, &arguments, watcher)?.iter().map(|output| self.read(output)).collect()
     }
@@ -118,9 +153,9 @@ impl<'a> Evaluator<'a> {
     fn read(&self, held: &Held) -> Result<Answer> {
         let answer = match &held.datum {
             Datum::Tensor(tensor) => return Ok(Answer { tensor: tensor.clone(), history: held.history }),
-            Datum::Variable(variable) => self.variables.get(&variable.name).cloned().unwrap_or_else(|| {
-                let epsilon = variable.start.dtype().epsilon().unwrap_or(0.0);
-                Answer { tensor: variable.start.clone(), history: History { epsilon, random: false } }
+            Datum::Variable(variable) => self.variables.get(&variable.name).cloned().unwrap_or_else(|| Answer {
+                tensor: variable.start.clone(),
+                history: History::default().ending_in(variable.start.dtype()),
             }),
             _ => bail!("a list or a table stands where a tensor is needed"),
         };
@@ -143,18 +178,19 @@ impl<'a> Evaluator<'a> {
             edges.iter().map(|edge| held[edge.node].get(edge.output).cloned().with_context(|| missing(edge))).collect()
         };
         for (at, node) in graph.nodes.iter().enumerate().skip(arguments.len()) {
-            let outputs = read(&held, &node.inputs).and_then(|inputs| self.run_node(node, &inputs, watcher.as_mut()));
+            let outputs = read(&held, &node.inputs).and_then(|inputs| self.run_node(node, &inputs, lent(&mut watcher)));
             held.push(outputs.map_err(|error| at_node(error, node))?);
             node.inputs.iter().filter(|edge| last_reader[edge.node] == at).for_each(|edge| held[edge.node].clear());
         }
         read(&held, &graph.outputs)
     }
 
-    fn run_node(&mut self, node: &Node, inputs: &[Held], watcher: Option<&mut Watcher>) -> Result<Vec<Held>> {
-        let outputs = if passes_on(&node.op) { inputs.to_vec() } else { self.evaluate(node, inputs)? };
+    fn run_node(&mut self, node: &Node, inputs: &[Held], mut watcher: Option<Watcher>) -> Result<Vec<Held>> {
+        let inner = lent(&mut watcher).filter(|_| self.shows_bodies);
+        let mut outputs = if passes_on(&node.op) { inputs.to_vec() } else { self.evaluate(node, inputs, inner)? };
         if let Some(watch) = watcher {
-            for (output, held) in outputs.iter().enumerate() {
-                if let Datum::Tensor(tensor) = &held.datum {
+            for (output, held) in outputs.iter_mut().enumerate() {
+                if let Datum::Tensor(tensor) = &mut held.datum {
                     watch(node, output, tensor);
                 }
             }
@@ -162,20 +198,29 @@ impl<'a> Evaluator<'a> {
         Ok(outputs)
     }
 
-    fn evaluate(&mut self, node: &Node, inputs: &[Held]) -> Result<Vec<Held>> {
+    fn evaluate(&mut self, node: &Node, inputs: &[Held], watcher: Option<Watcher>) -> Result<Vec<Held>> {
         let row = legalize::find(&node.op).with_context(|| format!("the op `{}` cannot be evaluated", node.op))?;
         let op = row.read_node(node, self.source)?;
         if let Some(structure) = op.structure() {
-            return self.run_structure(node, structure, inputs);
+            return self.run_structure(node, structure, inputs, watcher);
         }
-        let mut history = History { epsilon: 0.0, random: row.effect == Effect::Varies };
-        let mut operands = Vec::with_capacity(inputs.len());
-        for input in inputs {
-            let answer = self.read(input)?;
-            history = history.and(answer.history);
-            operands.push(answer.tensor);
+        let operands: Vec<Answer> = inputs.iter().map(|input| self.read(input)).collect::<Result<_>>()?;
+        let own = History {
+            random: row.effect == Effect::Varies,
+            follows_inputs: row.effect != Effect::Pure,
+            ..History::default()
+        };
+        let mut history = operands.iter().fold(own, |history, operand| history.and(operand.history));
+        let takes_float64 = operands.iter().any(|operand| operand.tensor.dtype() == DType::F64);
+        if takes_float64 {
+            self.doubt_constants(node, &operands);
         }
+        let operands: Vec<Tensor> = operands.into_iter().map(|operand| operand.tensor).collect();
         let results = op.eval(&operands).with_context(|| format!("{} fails", node.op))?;
+        history.compares_float64 |= takes_float64 && results.iter().any(|result| result.dtype() == DType::Bool);
+        if history.has_float64 && reads_only_shapes(&node.op) {
+            history = History { has_float64: false, compares_float64: false, ..history };
+        }
         let results = results.into_iter().map(|tensor| self.computed(tensor, &operands, history));
         let results: Vec<Held> = results.collect::<Result<_>>()?;
         if row.effect != Effect::Writes {
@@ -192,7 +237,13 @@ impl<'a> Evaluator<'a> {
         Ok(inputs.iter().take(1).cloned().collect())
     }
 
-    fn run_structure(&mut self, node: &Node, structure: &Structure, inputs: &[Held]) -> Result<Vec<Held>> {
+    fn run_structure(
+        &mut self,
+        node: &Node,
+        structure: &Structure,
+        inputs: &[Held],
+        watcher: Option<Watcher>,
+    ) -> Result<Vec<Held>> {
         let data = match (structure, inputs, &node.bodies[..]) {
             (Structure::If | Structure::Case, [selector, arguments @ ..], [.., last]) => {
                 let selector = self.read(selector)?;
@@ -202,12 +253,14 @@ impl<'a> Evaluator<'a> {
                 };
                 let branch = usize::try_from(index).ok().and_then(|index| node.bodies.get(index)).unwrap_or(last);
                 return Ok(self
-                    .run(branch, arguments, None)?
+                    .run(branch, arguments, watcher)?
                     .into_iter()
                     .map(|held| held.after(selector.history))
                     .collect());
             }
-            (Structure::While, _, [condition, body]) => return self.run_loop(condition, body, inputs.to_vec()),
+            (Structure::While, _, [condition, body]) => {
+                return self.run_loop(node, condition, body, inputs.to_vec(), watcher);
+            }
             (Structure::List(op), ..) => self.list_op(op, inputs)?,
             (Structure::Variable(variable), ..) => vec![Datum::Variable(variable.clone())],
             (Structure::Table(table), ..) => vec![Datum::Table(table.clone())],
@@ -221,16 +274,24 @@ impl<'a> Evaluator<'a> {
         Ok(data.into_iter().map(|datum| Held { datum, history }).collect())
     }
 
-    fn run_loop(&mut self, condition: &Graph, body: &Graph, mut carried: Vec<Held>) -> Result<Vec<Held>> {
+    fn run_loop(
+        &mut self,
+        node: &Node,
+        condition: &Graph,
+        body: &Graph,
+        mut carried: Vec<Held>,
+        mut watcher: Option<Watcher>,
+    ) -> Result<Vec<Held>> {
         loop {
             let verdict = self.run(condition, &carried, None)?;
             let verdict = self.read(verdict.first().context("a loop's condition gives nothing")?)?;
+            self.doubt_loop(node, &verdict);
             carried = carried.into_iter().map(|held| held.after(verdict.history)).collect();
             if !truth(&verdict.tensor)? {
                 return Ok(carried);
             }
             self.trips.count_one()?;
-            carried = self.run(body, &carried, None)?;
+            carried = self.run(body, &carried, lent(&mut watcher))?;
         }
     }
 
@@ -249,8 +310,7 @@ impl<'a> Evaluator<'a> {
         if let Some(rng) = self.noise.as_mut().filter(|_| tensor.dtype().is_float() && !is_passed_on) {
             tensor = disturbed(&tensor, rng)?;
         }
-        let own = History { epsilon: tensor.dtype().epsilon().unwrap_or(0.0), random: false };
-        Ok(Held { datum: Datum::Tensor(tensor), history: history.and(own) })
+        Ok(Held { history: history.ending_in(tensor.dtype()), datum: Datum::Tensor(tensor) })
     }
 }
 
@@ -259,8 +319,7 @@ fn disturbed(tensor: &Tensor, rng: &mut fastrand::Rng) -> Result<Tensor> {
     // Whole numbers, such as a floor's results, are exact on both sides. From 2^23 on, rounding makes any float32 one.
     let is_rounded = |value: &f64| tensor.dtype() == DType::F32 && value.abs() >= 1.0 / f64::from(f32::EPSILON);
     let are_whole = values.iter().all(|value| value.fract() == 0.0);
-    // float64 may have become float32 in the file.
-    let reach = [tensor.dtype(), DType::F32].iter().filter_map(|dtype| dtype.epsilon()).fold(0.0, f64::max) * 2.0;
+    let reach = 2.0 * tensor.dtype().epsilon().unwrap_or(0.0);
     values
         .iter_mut()
         .filter(|value| !are_whole || is_rounded(value))
