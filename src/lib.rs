@@ -64,6 +64,7 @@ pub fn convert(
         (model, quantized) = (export::prepare_quantized(model)?, Some(outcome));
     }
     let size = progress.stage("writing", || file.write(|out| export::write(&model, out)))?;
+    file.start_sync()?;
     let verify = || verify::verify(source, import::tflite::read(&file.contents()?)?, &checking);
     let checks = if checking.devices.is_empty() { Vec::new() } else { progress.stage("verifying", verify)? };
     Ok(Conversion { model, size, widened, quantized, checks })

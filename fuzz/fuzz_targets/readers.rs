@@ -62,7 +62,7 @@ fn with_another_value(text: &str, number: i64, random: &mut fastrand::Rng) -> St
 }
 
 fn stored(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../testdata").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata").join(path)
 }
 
 fn written(name: &str, bytes: &[u8]) -> PathBuf {

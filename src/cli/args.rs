@@ -1,13 +1,12 @@
 //! The flags that name a model and choose a part of it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
-use crate::diagnostic::{Diagnostic, Diagnostics};
+use crate::diagnostic::Diagnostics;
 use crate::import::{self, Fallbacks, Selection, Source};
 use crate::legalize::OpCatalog;
-use crate::tensor::files;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the model")]
@@ -59,17 +58,6 @@ impl ModelArgs {
         model.help("A TensorFlow model in any form that `convert` reads, or a .tflite file")
     }
 
-    /// Whether MODEL is a `.tflite` file, to which most of these flags do not apply.
-    pub fn is_converted(&self) -> Result<bool> {
-        let Self { model, tags, inputs, outputs, shape, checkpoint, .. } = self;
-        let is_converted = model.is_file() && import::tflite::is_tflite(&files::map(model)?);
-        if is_converted && (tags.is_some() || checkpoint.is_some() || inputs.len() + outputs.len() + shape.len() > 0) {
-            let message = "--tags, --inputs, --outputs, --shape and --checkpoint do not apply to a .tflite file";
-            bail!(Diagnostic::new("bad-flag", message).in_file(model).help("give them when converting"));
-        }
-        Ok(is_converted)
-    }
-
     pub fn selection(&self) -> Selection {
         Selection {
             signatures: self.signature.clone(),
@@ -92,14 +80,4 @@ impl ModelArgs {
     pub fn blame(&self, error: anyhow::Error) -> anyhow::Error {
         Diagnostics::from_error("bad-model", error).in_file(&self.model).into()
     }
-}
-
-/// Refuses an output that would replace one of the other files of this run.
-pub fn check_not_an_input<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
-    let target = files::resolved(output);
-    if inputs.into_iter().any(|input| files::resolved(input) == target) {
-        let error = Diagnostic::new("output-is-input", "the output would replace a file that this run reads or writes");
-        bail!(error.in_file(output).help("give the output another name"));
-    }
-    Ok(())
 }

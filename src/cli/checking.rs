@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 
-use super::args::check_not_an_input;
+use super::outputs::check_not_an_input;
 use super::report;
 use crate::diagnostic::Diagnostic;
 use crate::import::Source;
 use crate::runtime::{Device, Precision};
-use crate::tensor::npz;
+use crate::tensor::NamedTensors;
+use crate::tensor::npz::Arrays;
 use crate::verify;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -41,7 +42,8 @@ impl Devices {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Verifying")]
 pub struct CheckArgs {
-    /// Real inputs to verify on, as arrays named like the inputs [default: made to suit the graph]
+    /// Real inputs to verify on, as arrays named like the inputs, or a .npy for a single input
+    /// [default: made to suit the graph]
     #[arg(long, value_name = "FILE.npz")]
     pub data: Option<PathBuf>,
     /// The error allowed, as a share of an output's largest magnitude [default: 1e-4 for float32]
@@ -63,6 +65,7 @@ fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
 }
 
 impl CheckArgs {
+    /// All but the data, which is read once the model's inputs are known.
     pub fn options(&self, devices: Devices) -> Result<verify::Options> {
         if self.precision == Precision::F16 && matches!(devices, Devices::Cpu | Devices::None) {
             bail!(
@@ -75,14 +78,18 @@ impl CheckArgs {
                 Diagnostic::new("bad-flag", "--data, --tolerance and --report have no effect with --verify none");
             bail!(error.help("leave out one or the other"));
         }
-        let data = self.data.as_deref().map(npz::read).transpose()?;
         Ok(verify::Options {
             devices: devices.list(self.precision),
-            data,
             tolerance: self.tolerance,
             layers: self.report.is_some(),
             ..Default::default()
         })
+    }
+
+    pub fn data_for(&self, source: &Source) -> Result<Option<NamedTensors>> {
+        let Some(path) = &self.data else { return Ok(None) };
+        let signatures = source.signatures.iter().map(|own| (&own.inputs[..], &own.graph.inputs[..]));
+        Arrays::open(path)?.for_signatures(signatures).map(Some).map_err(|error| blame_data(error, Some(path)))
     }
 
     /// Writes the report on `file`, if one was asked for.

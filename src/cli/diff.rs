@@ -29,6 +29,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Status> {
     let difference = Difference::between(Dump::load(&args.old)?, Dump::load(&args.new)?);
+    files::check_inputs()?;
     if difference.is_empty() {
         return Ok(Status::Success);
     }
@@ -54,6 +55,7 @@ pub fn check(path: &Path, fresh: &Bytes) -> Result<Status> {
         return Ok(Status::Success);
     }
     let difference = Difference::between(Dump::load(path)?, Dump::of(fresh, &[])?);
+    files::check_inputs()?;
     match (difference.is_empty(), is_dump(&stored)) {
         (true, true) => return Ok(Status::Success),
         (true, false) => print("changed: only the names of inner tensors and variables, or the layout of the file\n")?,

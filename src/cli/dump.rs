@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use super::args::{ModelArgs, check_not_an_input};
+use super::args::ModelArgs;
+use super::outputs::{self, check_not_an_input};
 use super::quantize::{self, QuantizeArgs};
 use super::target::TargetArgs;
 use super::{Status, print};
@@ -30,7 +31,7 @@ pub struct Args {
     /// Text for golden files, or a drawing for Graphviz
     #[arg(long, default_value = "text")]
     format: Format,
-    /// Where to write [default: standard output]
+    /// Where to write [default: -, which is standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -42,7 +43,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let (path, quantizing) = (&args.model.model, args.quantizing.options()?);
+    let output = args.output.as_deref().filter(|output| !files::is_standard_stream(output));
+    let pending = output.map(PendingFile::create).transpose()?;
+    let path = &args.model.model;
+    let quantizing = args.quantizing.options()?;
     // A model is converted and read back, so that its dump is that of its file.
     let (bytes, read) = if args.model.is_converted()? {
         let error = Diagnostic::new("bad-flag", "--quantize does not apply to a .tflite file").in_file(path);
@@ -54,11 +58,14 @@ pub fn run(args: Args) -> Result<Status> {
         );
         (files::map(path)?, vec![path.clone()])
     } else {
-        let (progress, file) = (Progress::on_terminal(), PendingFile::scratch()?);
+        let progress = Progress::on_terminal();
+        let file = PendingFile::scratch()?;
         let source = progress.stage("reading", || args.model.load())?;
         let unverified = crate::verify::Options::default();
         crate::convert(&source, &file, args.device.target, quantizing.as_ref(), unverified, &progress)
             .map_err(|error| args.model.blame(error))?;
+        drop(progress);
+        quantize::warn_of_idle_ranges(quantizing.as_ref(), &source);
         (file.contents()?, source.files.iter().chain(quantize::files(quantizing.as_ref())).cloned().collect())
     };
     let wanted = &args.model.signature;
@@ -67,9 +74,13 @@ pub fn run(args: Args) -> Result<Status> {
         Format::Dot => tflite::read_part(&bytes, wanted).map(|(model, _)| dot(&model)),
     };
     let text = text.map_err(|error| tflite::blame(error, path))?;
-    match &args.output {
-        Some(output) => check_not_an_input(output, &read).and_then(|()| PendingFile::holding(output, &text)?.keep())?,
-        None => print(&text)?,
+    if let Some((output, pending)) = output.zip(pending) {
+        check_not_an_input(output, &read)?;
+        pending.write_text(&text)?;
+        outputs::keep([pending])?;
+    } else {
+        files::check_inputs()?;
+        print(&text)?;
     }
     Ok(Status::Success)
 }

@@ -51,6 +51,7 @@ struct Findings {
 pub fn run(args: Args) -> Result<Status> {
     let device = args.device.target;
     let mut found = if args.model.is_converted()? { of_file(&args.model) } else { of_source(&args.model, device) }?;
+    files::check_inputs()?;
     found.outline.weights.sort_by_key(|(_, ty)| Reverse(byte_size(ty)));
     print(&if args.json {
         let mut json = as_json(&found);

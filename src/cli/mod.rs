@@ -4,14 +4,17 @@ mod allocator;
 mod args;
 mod checking;
 mod convert;
+mod converted;
 mod depfile;
 mod diff;
 mod dump;
 mod inspect;
+mod outputs;
 mod paint;
 mod quantize;
 mod report;
 mod run;
+mod signals;
 mod summary;
 mod target;
 mod tflite_convert;
@@ -25,6 +28,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::diagnostic::{Diagnostic, Diagnostics, counted};
+use crate::tensor::files;
 
 #[derive(Parser)]
 #[command(name = "tf2lite", version, about, arg_required_else_help = true)]
@@ -47,7 +51,7 @@ enum Command {
     Convert(convert::Args),
     /// Check that a .tflite file gives the same answers as a TensorFlow model
     Verify(verify::Args),
-    /// Run a TensorFlow model or a .tflite file on arrays from an .npz file
+    /// Run a TensorFlow model or a .tflite file on arrays from an .npz or .npy file
     Run(run::Args),
     /// Show a model's signatures, operators and weights, and what would stop its conversion
     Inspect(inspect::Args),
@@ -75,14 +79,18 @@ pub fn main() -> ExitCode {
         // SAFETY: no other thread exists yet.
         unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     }
-    std::panic::set_hook(Box::new(|panic| {
-        let bug = Diagnostic::new("internal", panic.to_string().replace('\n', " "));
-        say(bug.help("this is a bug in tf2lite; please report it with the command and, if you can, the model"));
+    signals::install();
+    files::watch_inputs();
+    // An input that has changed can cause any fault, and is then the one to report.
+    std::panic::set_hook(Box::new(|panic| match files::check_inputs() {
+        Err(cause) => say(cause),
+        Ok(()) => say(Diagnostic::new("internal", panic.to_string().replace('\n', " "))
+            .help("this is a bug in tf2lite; please report it with the command and, if you can, the model")),
     }));
     ExitCode::from(match std::panic::catch_unwind(dispatch) {
         Ok(Ok(status)) => status as u8,
         Ok(Err(error)) => {
-            let errors = Diagnostics::from_error("failed", error);
+            let errors = Diagnostics::from_error("failed", files::check_inputs().err().unwrap_or(error));
             say(&errors);
             if errors.0.len() > 1 {
                 say(format!("\n{}", counted(errors.0.len(), "error")));

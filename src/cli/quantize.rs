@@ -6,7 +6,9 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use regex_lite::Regex;
 
-use crate::diagnostic::{Diagnostic, counted, join, quoted_list};
+use super::say;
+use crate::diagnostic::{Diagnostic, Printable, counted, join, quoted_list};
+use crate::import::Source;
 use crate::quantize::{Mode, Options, Outcome, Samples};
 use crate::tensor::DType;
 use crate::verify::Check;
@@ -37,7 +39,7 @@ pub struct QuantizeArgs {
     /// Store weights, and with int8 or int16 also activations, in fewer bits
     #[arg(long, value_name = "MODE")]
     quantize: Option<Mode>,
-    /// Samples to take ranges from, or a folder of such files. The first axis of each array counts the samples
+    /// Samples to take ranges from: an .npz or .npy file, or a folder of them. The first axis of each array counts the samples
     /// [default: the ranges of the graph's FakeQuant nodes]
     #[arg(long, value_name = "FILE.npz", requires = "quantize")]
     calibration: Option<PathBuf>,
@@ -90,6 +92,17 @@ impl QuantizeArgs {
 /// The files that calibrating reads.
 pub fn files(options: Option<&Options>) -> &[PathBuf] {
     options.and_then(|options| options.calibration.as_ref()).map_or(&[], Samples::files)
+}
+
+/// Ranges go by position, so one for an input that cannot use it is no error.
+pub fn warn_of_idle_ranges(options: Option<&Options>, source: &Source) {
+    let given = options.map_or(0, |options| options.input_ranges.len());
+    for signature in &source.signatures {
+        let ranged = signature.inputs.iter().zip(&signature.graph.inputs).take(given);
+        for (port, ty) in ranged.filter(|(_, ty)| ty.dtype != DType::F32) {
+            say(format!("warning: --input-range has no effect on `{}`, which is {}", Printable(&port.name), ty.dtype));
+        }
+    }
 }
 
 fn name(mode: Mode) -> String {

@@ -5,14 +5,16 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::Status;
-use super::args::{ModelArgs, check_not_an_input};
+use super::args::ModelArgs;
 use super::checking::{Devices, blame_data};
+use super::outputs::{self, check_not_an_input};
 use crate::diagnostic::{Diagnostic, quoted_list};
 use crate::import::tflite;
 use crate::ir::Port;
 use crate::progress::Progress;
-use crate::runtime::{Precision, bind_data};
-use crate::tensor::{NamedTensors, Tensor, npz};
+use crate::runtime::Precision;
+use crate::tensor::npz::{self, Arrays};
+use crate::tensor::{NamedTensors, Tensor};
 use crate::verify::Evaluator;
 
 #[derive(clap::Args)]
@@ -21,10 +23,10 @@ use crate::verify::Evaluator;
   tf2lite run saved_model --data inputs.npz -o expected.npz
   tf2lite run model.tflite --data inputs.npz -o found.npz --device gpu")]
 pub struct Args {
-    /// The inputs, as arrays named like them
+    /// The inputs, as arrays named like them, or a .npy for a single input
     #[arg(long, value_name = "IN.npz")]
     data: PathBuf,
-    /// Where to write the outputs
+    /// Where to write the outputs, or - for standard output
     #[arg(short, long, value_name = "OUT.npz")]
     output: PathBuf,
     /// Where to run a .tflite file
@@ -36,11 +38,14 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Status> {
     check_not_an_input(&args.output, [&args.data, &args.model.model])?;
-    let data = npz::read(&args.data)?;
+    let file = outputs::binary(&args.output)?;
+    let data = Arrays::open(&args.data)?;
     let is_converted = args.model.is_converted()?;
-    let outputs = Progress::on_terminal()
+    let results = Progress::on_terminal()
         .stage("running", || if is_converted { run_file(&args, &data) } else { run_source(&args, &data) });
-    npz::write(&args.output, &outputs.map_err(|error| args.model.blame(blame_data(error, Some(&args.data))))?)?;
+    let results = results.map_err(|error| args.model.blame(blame_data(error, Some(&args.data))))?;
+    npz::write_to(&file, &results)?;
+    outputs::keep([file])?;
     Ok(Status::Success)
 }
 
@@ -61,16 +66,16 @@ fn named(ports: &[Port], tensors: impl IntoIterator<Item = Tensor>) -> NamedTens
     ports.iter().map(|port| port.name.clone()).zip(tensors).collect()
 }
 
-fn run_file(args: &Args, data: &NamedTensors) -> Result<NamedTensors> {
+fn run_file(args: &Args, data: &Arrays) -> Result<NamedTensors> {
     let model = tflite::load(&args.model.model)?;
     let keys: Vec<&str> = model.signatures.iter().map(|signature| &*signature.key).collect();
     let signature = &model.signatures[choose(&keys, &args.model.signature)?];
     let graph = &signature.graph;
-    let inputs = bind_data(data, &signature.inputs, graph.inputs.iter().map(|&input| &graph[input].ty))?;
+    let inputs = data.for_call(&signature.inputs, graph.inputs.iter().map(|&input| &graph[input].ty))?;
     Ok(named(&signature.outputs, args.device.list(Precision::F32)[0].engine()?.call(graph, &inputs, None)?))
 }
 
-fn run_source(args: &Args, data: &NamedTensors) -> Result<NamedTensors> {
+fn run_source(args: &Args, data: &Arrays) -> Result<NamedTensors> {
     if args.device != Devices::Cpu {
         bail!(Diagnostic::new("bad-flag", "only a .tflite file runs on the GPU").help("convert the model first"));
     }
@@ -78,7 +83,7 @@ fn run_source(args: &Args, data: &NamedTensors) -> Result<NamedTensors> {
     check_not_an_input(&args.output, &source.files)?;
     let keys: Vec<&str> = source.signatures.iter().map(|signature| &*signature.key).collect();
     let signature = &source.signatures[choose(&keys, &args.model.signature)?];
-    let inputs = bind_data(data, &signature.inputs, &signature.graph.inputs)?;
+    let inputs = data.for_call(&signature.inputs, &signature.graph.inputs)?;
     let answers = Evaluator::new(&source).call(&signature.graph, &inputs, None)?;
     Ok(named(&signature.outputs, answers.into_iter().map(|answer| answer.tensor)))
 }

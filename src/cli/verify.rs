@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::args::ModelArgs;
 use super::checking::{CheckArgs, Devices, blame_data};
 use super::{Status, print, summary};
+use crate::diagnostic::Diagnostic;
 use crate::import::tflite;
 use crate::progress::Progress;
+use crate::tensor::files;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -31,12 +33,20 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let (progress, options) =
-        (if args.quiet { Progress::default() } else { Progress::on_terminal() }, args.checking.options(args.device)?);
-    let (source, model) = progress.stage("reading", || anyhow::Ok((args.model.load()?, tflite::load(&args.file)?)))?;
+    let progress = if args.quiet { Progress::default() } else { Progress::on_terminal() };
+    let mut options = args.checking.options(args.device)?;
+    let source = progress.stage("reading", || args.model.load())?;
+    let model = progress.stage("reading", || tflite::load(&args.file))?;
+    let is_unnamed = model.signatures.iter().any(|signature| signature.key.is_empty());
+    if is_unnamed && !args.model.signature.is_empty() && source.signatures.len() > 1 {
+        let error = Diagnostic::new("bad-flag", "the file has no signatures, so it can stand for only one");
+        bail!(error.in_file(&args.file).help("give --signature once"));
+    }
+    options.data = args.checking.data_for(&source)?;
     let checks = progress.stage("verifying", || crate::verify::verify(&source, model, &options));
     drop(progress);
     let checks = checks.map_err(|error| blame_data(error, args.checking.data.as_deref()))?;
+    files::check_inputs()?;
     args.checking.report(&args.file, &checks, &source)?;
     let status = summary::judge(&checks, &args.file, true)?;
     if !args.quiet {

@@ -37,8 +37,7 @@ enum Contents {
 pub fn open(path: &Path, tags: Option<&[String]>, storage: &mut Storage) -> Result<Opened> {
     let mut file = if path.is_dir() { file_in_folder(path)? } else { path.to_owned() };
     let mut bytes = storage.read(&file)?;
-    if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"PK\x05\x06") {
-        let entries = storage.mount(&file, bytes)?;
+    if let Some(entries) = storage.mount(&file, &bytes)? {
         file = file_in_archive(&file, &entries)?;
         bytes = storage.read(&file)?;
     }
@@ -92,10 +91,10 @@ fn file_in_archive(archive: &Path, entries: &[&Path]) -> Result<PathBuf> {
         [] if entries.iter().any(|entry| entry.ends_with("model.weights.h5")) => {
             Err(keras_model(".keras file", archive))
         }
-        [] => Err(not_a_model("the zip archive has no saved_model.pb or saved_model.pbtxt", FORMS)),
+        [] => Err(not_a_model("the archive has no saved_model.pb or saved_model.pbtxt", FORMS)),
         [first, second, ..] if depth(first) == depth(second) => {
             let listed = quoted_list(models.iter().map(|model| model.display()));
-            Err(not_a_model(format!("the zip archive holds several models: {listed}"), "unpack it and convert one"))
+            Err(not_a_model(format!("the archive holds several models: {listed}"), "unpack it and convert one"))
         }
         [first, ..] => Ok(first.to_owned()),
     }

@@ -7,8 +7,9 @@ use bytes::Bytes;
 
 use super::proto::{OnnxModel, decode};
 use crate::diagnostic::Diagnostic;
+pub use crate::tensor::files::refuse_lfs_pointer;
 
-pub const FORMS: &str = "give a GraphDef, a MetaGraphDef, a SavedModel folder or a zip of one";
+pub const FORMS: &str = "give a GraphDef, a MetaGraphDef, a SavedModel folder, or a zip or .tar.gz of one";
 
 pub fn not_a_model(message: impl std::fmt::Display, help: impl std::fmt::Display) -> anyhow::Error {
     Diagnostic::new("not-a-model", message).help(help).into()
@@ -19,16 +20,7 @@ pub fn keras_model(form: &str, path: &Path) -> anyhow::Error {
     not_a_model(format!("this is a Keras {form}"), format!("export a SavedModel first: python -c \"{export}\""))
 }
 
-/// Refuses the small text file that Git leaves in place of one that it has not downloaded.
-pub fn refuse_lfs_pointer(bytes: &[u8]) -> Result<()> {
-    if bytes.starts_with(b"version https://git-lfs") {
-        return Err(not_a_model("this is a Git LFS pointer, not the file itself", "download it with `git lfs pull`"));
-    }
-    Ok(())
-}
-
 pub fn refuse_other_formats(bytes: &Bytes, file: &Path) -> Result<()> {
-    refuse_lfs_pointer(bytes)?;
     let is_onnx = || decode(bytes).is_ok_and(|onnx: OnnxModel| !onnx.graph.is_empty() && !onnx.opset_import.is_empty());
     let (message, help) = match bytes[..] {
         [] => ("the file is empty", FORMS),

@@ -42,7 +42,7 @@ fn convert<T: Element, U: Element>(x: &Tensor, slices: &(dyn Fn(&[T], &mut [U]) 
 
 /// A tensor of `dtype` holding `values`, cast.
 pub fn from_ints(dtype: DType, shape: &[usize], values: Vec<i64>) -> Result<Tensor> {
-    with_real_type!(dtype, T => Ok(Tensor::new::<T>(shape, values.into_iter().map(AsPrimitive::as_).collect())),
+    with_real_type!(dtype, T => Ok(Tensor::new::<T>(shape, values.into_iter().map(AsPrimitive::<T>::as_).collect())),
         _ => from_floats(dtype, shape, values.into_iter().map(|value| value as f64).collect()))
 }
 
@@ -52,7 +52,7 @@ pub fn from_floats(dtype: DType, shape: &[usize], values: Vec<f64>) -> Result<Te
     if dtype.is_integer() && dtype.width() < 4 {
         return from_ints(dtype, shape, values.map(|value| value as i64).collect());
     }
-    with_real_type!(dtype, T => Ok(Tensor::new::<T>(shape, values.map(AsPrimitive::as_).collect())), _ => match dtype {
+    with_real_type!(dtype, T => Ok(Tensor::new::<T>(shape, values.map(AsPrimitive::<T>::as_).collect())), _ => match dtype {
         DType::Bool => Ok(Tensor::new(shape, values.map(|value| value != 0.0).collect())),
         DType::C64 | DType::C128 => from_complexes(dtype, shape, values.map(Complex64::from).collect()),
         _ => bail!("cannot make {dtype} from numbers"),

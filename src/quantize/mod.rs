@@ -2,6 +2,7 @@
 
 mod balance;
 mod calibrate;
+mod flags;
 mod grid;
 mod integer;
 mod layers;
@@ -14,7 +15,7 @@ mod weights;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use regex_lite::Regex;
 pub use samples::Samples;
 
@@ -155,6 +156,7 @@ fn is_trained(graph: &Graph) -> bool {
 }
 
 pub fn quantize(model: &mut Model, options: &Options, progress: &Progress) -> Result<Outcome> {
+    flags::check(model, options)?;
     let mut outcome =
         Outcome { mode: options.mode, sample_count: 0, floats: BTreeMap::new(), samples: BTreeMap::new() };
     let mut weights = Weights::new(options.calibration.is_some());
@@ -172,8 +174,6 @@ pub fn quantize(model: &mut Model, options: &Options, progress: &Progress) -> Re
     // Balancing would give each signature weights of its own, and int16 has levels enough without it.
     let may_balance = model.signatures.len() == 1 && dtype == DType::I8;
     for signature in &mut model.signatures {
-        let (given, inputs) = (options.input_ranges.len(), signature.inputs.len());
-        ensure!(given == 0 || given == inputs, "there are ranges for {}, not {inputs}", counted(given, "input"));
         signature.graph = respell::for_integers(&signature.graph, dtype)?;
         if let Some(samples) = options.calibration.as_ref().filter(|_| may_balance)
             && let regions = balance::Regions::of(&signature.graph, options)

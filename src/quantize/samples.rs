@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-use crate::diagnostic::{Diagnostic, quoted_list};
+use crate::diagnostic::Diagnostic;
 use crate::ir::{Port, Signature, Type};
 use crate::runtime::bind_data;
-use crate::tensor::{DType, NamedTensors, Tensor, npz};
+use crate::tensor::npz::Arrays;
+use crate::tensor::{DType, Tensor};
 
-/// One `.npz` file or a folder of them. The first axis of each array counts the samples.
+/// One `.npz` or `.npy` file, or a folder of them. The first axis of each array counts the samples.
 #[derive(Clone, Debug)]
 pub struct Samples {
     files: Vec<PathBuf>,
@@ -26,9 +27,12 @@ impl Samples {
         }
         let listed = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         let mut files: Vec<PathBuf> = listed.map_err(|error| fault(error).in_file(path))?;
-        files.retain(|file| file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz")));
+        let is = |file: &PathBuf, kind: &str| file.extension().is_some_and(|own| own.eq_ignore_ascii_case(kind));
+        // Beside archives of samples, a lone array is something else, such as their labels.
+        let kind = if files.iter().any(|file| is(file, "npz")) { "npz" } else { "npy" };
+        files.retain(|file| is(file, kind));
         files.sort();
-        let error = fault("there are no samples: the folder holds no .npz file").in_file(path);
+        let error = fault("there are no samples: the folder holds no .npz file and no .npy file").in_file(path);
         ensure!(!files.is_empty(), error.help("save them there, as in `numpy.savez(\"0.npz\", image=samples)`"));
         Ok(Self { files })
     }
@@ -39,24 +43,27 @@ impl Samples {
 
     /// The inputs of each call of `signature`, in order.
     pub(super) fn calls<'a>(&'a self, signature: &'a Signature) -> impl Iterator<Item = Result<Vec<Tensor>>> + Send {
-        self.files.iter().flat_map(move |file| match npz::read(file).and_then(|arrays| calls_in(&arrays, signature)) {
-            Ok(calls) => calls.into_iter().map(Ok).collect(),
-            Err(error) => {
-                let error = Diagnostic { code: "bad-calibration", ..Diagnostic::from_error("", error) };
-                vec![Err(error.in_file(file).into())]
+        self.files.iter().flat_map(move |file| {
+            match Arrays::open(file).and_then(|arrays| calls_in(&arrays, signature)) {
+                Ok(calls) => calls.into_iter().map(Ok).collect(),
+                Err(error) => {
+                    let error = Diagnostic { code: "bad-calibration", ..Diagnostic::from_error("", error) };
+                    vec![Err(error.in_file(file).into())]
+                }
             }
         })
     }
 }
 
-fn calls_in(arrays: &NamedTensors, signature: &Signature) -> Result<Vec<Vec<Tensor>>> {
+fn calls_in(arrays: &Arrays, signature: &Signature) -> Result<Vec<Vec<Tensor>>> {
     let mut calls: Vec<Vec<Tensor>> = vec![Vec::new()];
     for (at, (port, &value)) in signature.inputs.iter().zip(&signature.graph.inputs).enumerate() {
         let ty = &signature.graph[value].ty;
         let stacked = ty.sizes().into_iter().map(|size| if size < 0 { ",any".into() } else { format!(",{size}") });
         let (name, stacked) = (&port.name, stacked.collect::<String>());
         let help = format!("save N samples as an array of type {}[N{stacked}] under the key `{name}`", ty.dtype);
-        let samples = samples_for(arrays, &signature.key, port, ty).map_err(|error| fault(error).help(help))?;
+        let samples =
+            samples_for(arrays, signature, port, ty).map_err(|error| Diagnostic::from_error("", error).help(help))?;
         if at == 0 {
             calls.resize(samples.len(), Vec::new());
         }
@@ -70,12 +77,13 @@ fn calls_in(arrays: &NamedTensors, signature: &Signature) -> Result<Vec<Vec<Tens
 }
 
 /// An array for one signature alone is named `signature/input`.
-fn samples_for(arrays: &NamedTensors, signature: &str, port: &Port, ty: &Type) -> Result<Vec<Tensor>> {
-    let (name, find) = (&port.name, |key: &str| arrays.iter().find(|(own, _)| own == key));
-    let Some((_, array)) = find(&format!("{signature}/{name}")).or_else(|| find(name)) else {
-        let keys = if arrays.is_empty() { "none".into() } else { quoted_list(arrays.iter().map(|(key, _)| key)) };
-        bail!("there is no array for the input `{name}` of `{signature}`; there are {keys}");
+fn samples_for(arrays: &Arrays, signature: &Signature, port: &Port, ty: &Type) -> Result<Vec<Tensor>> {
+    let name = &port.name;
+    let qualified = format!("{}/{name}", signature.key);
+    let Some(key) = arrays.key_for(&[&qualified, name], signature.inputs.len() == 1) else {
+        bail!("there is no array for the input `{name}` of `{}`; {}", signature.key, arrays.listing());
     };
+    let array = arrays.get(key)?;
     let unsuited = || anyhow::anyhow!("the input `{name}` is {ty}, but its array of samples is {array}");
     let (&rows, row) = array.shape().split_first().ok_or_else(unsuited)?;
     ensure!(!array.is_empty(), "there are no samples for the input `{name}`: its array is {array}");

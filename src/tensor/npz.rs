@@ -1,10 +1,12 @@
-//! NumPy's `.npz` archives.
+//! NumPy's `.npz` archives and `.npy` files.
 
 use std::io::{self, BufWriter, Cursor, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
 use half::{bf16, f16};
+use indexmap::IndexMap;
 use npyz::{NpyFile, Order, TypeChar, WriterBuilder};
 use num_complex::{Complex32, Complex64};
 use zip::write::SimpleFileOptions;
@@ -12,7 +14,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::files::{self, PendingFile};
 use super::{DType, Element, NamedTensors, StringId, Tensor, element_count};
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, quoted_list};
 
 /// Calls `$apply!` with each element type that NumPy has, and its type letter.
 macro_rules! numpy_types {
@@ -22,24 +24,75 @@ macro_rules! numpy_types {
     };
 }
 
-pub fn read(path: &Path) -> Result<NamedTensors> {
-    read_archive(&files::map(path)?).map_err(|error| {
-        let error = Diagnostic::from_error("bad-data", error).in_file(path);
-        error.help("save the arrays by name, as in `numpy.savez(\"data.npz\", image=array)`").into()
-    })
+/// The name that `numpy.savez` gives to the first array that has none. The array in a `.npy` file gets it too.
+const UNNAMED: &str = "arr_0";
+const SECOND_UNNAMED: &str = "arr_1";
+
+/// The arrays in a file. Each is decoded only if it is asked for, so the others may hold anything.
+pub struct Arrays {
+    path: PathBuf,
+    bytes: Bytes,
+    /// `None` for a `.npy` file.
+    zip: Option<ZipArchive<Cursor<Bytes>>>,
+    positions: IndexMap<String, usize>,
 }
 
-fn read_archive(bytes: &[u8]) -> Result<NamedTensors> {
-    let mut archive = ZipArchive::new(Cursor::new(bytes)).context("this is not an .npz archive")?;
-    let mut arrays = Vec::new();
-    for at in 0..archive.len() {
-        let entry = archive.by_index(at)?;
-        let (name, size) = (entry.name()?.into_owned(), entry.size());
-        let name = name.strip_suffix(".npy").unwrap_or(&name).to_owned();
-        let array = read_array(io::BufReader::new(entry), size).with_context(|| format!("array `{name}`"))?;
-        arrays.push((name, array));
+fn bad_data(error: anyhow::Error, path: &Path) -> anyhow::Error {
+    let error = Diagnostic::from_error("bad-data", error).in_file(path);
+    error.help("save the arrays by name, as in `numpy.savez(\"data.npz\", image=array)`").into()
+}
+
+impl Arrays {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::list(path, files::map(path)?).map_err(|error| bad_data(error, path))
     }
-    Ok(arrays)
+
+    fn list(path: &Path, bytes: Bytes) -> Result<Self> {
+        if bytes.starts_with(b"\x93NUMPY") {
+            return Ok(Self { path: path.into(), bytes, zip: None, positions: [(UNNAMED.into(), 0)].into() });
+        }
+        let mut zip = ZipArchive::new(Cursor::new(bytes.clone())).context("this is not an .npz or .npy file")?;
+        let mut positions = IndexMap::new();
+        for at in 0..zip.len() {
+            let name = zip.by_index_raw(at)?.name()?.into_owned();
+            positions.insert(name.strip_suffix(".npy").unwrap_or(&name).to_owned(), at);
+        }
+        Ok(Self { path: path.into(), bytes, zip: Some(zip), positions })
+    }
+
+    /// The key of the array for an input: the first of its `names` that the file has. Failing that, the one array
+    /// without a name serves an input that is the only one.
+    pub fn key_for<'a>(&self, names: &[&'a str], is_only_input: bool) -> Option<&'a str> {
+        let has = |key: &str| self.positions.contains_key(key);
+        let unnamed = (is_only_input && !has(SECOND_UNNAMED)).then_some(UNNAMED);
+        names.iter().copied().chain(unnamed).find(|key| has(key))
+    }
+
+    /// What the file has, for a message about what it lacks.
+    pub fn listing(&self) -> String {
+        match self.zip {
+            Some(_) => format!("there are {}", quoted_list(self.positions.keys())),
+            None => "a .npy file serves only where there is one input".into(),
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Result<Tensor> {
+        let Some(mut zip) = self.zip.clone() else {
+            return read_array(&self.bytes[..], self.bytes.len() as u64).map_err(|error| bad_data(error, &self.path));
+        };
+        let mut read = || {
+            let entry = zip.by_index(*self.positions.get(key).context("it is missing")?)?;
+            let size = entry.size();
+            read_array(io::BufReader::new(entry), size)
+        };
+        read().with_context(|| format!("array `{key}`")).map_err(|error| bad_data(error, &self.path))
+    }
+}
+
+/// Every array in a file.
+pub fn read(path: &Path) -> Result<NamedTensors> {
+    let arrays = Arrays::open(path)?;
+    arrays.positions.keys().map(|key| Ok((key.clone(), arrays.get(key)?))).collect()
 }
 
 fn read_array(reader: impl Read, stored_size: u64) -> Result<Tensor> {
@@ -78,9 +131,14 @@ fn arranged<T: Element>(shape: Vec<usize>, order: Order, values: Vec<T>) -> Tens
     Tensor::new(shape, values)
 }
 
-/// NumPy has no bfloat16, so that is written as float32.
 pub fn write(path: &Path, arrays: &[(String, Tensor)]) -> Result<()> {
     let pending = PendingFile::create(path)?;
+    write_to(&pending, arrays)?;
+    pending.keep()
+}
+
+/// NumPy has no bfloat16, so that is written as float32.
+pub fn write_to(pending: &PendingFile, arrays: &[(String, Tensor)]) -> Result<()> {
     pending.write(|file| {
         let mut archive = ZipWriter::new(BufWriter::new(file));
         for (name, array) in arrays {
@@ -90,8 +148,7 @@ pub fn write(path: &Path, arrays: &[(String, Tensor)]) -> Result<()> {
             write_array(BufWriter::new(&mut archive), array).map_err(io::Error::other)?;
         }
         archive.finish()?.flush()
-    })?;
-    pending.keep()
+    })
 }
 
 fn write_array(sink: impl Write, array: &Tensor) -> Result<()> {

@@ -143,3 +143,13 @@ def test_an_interrupted_run_leaves_nothing(tmp_path, stop):
     run.send_signal(stop)
     assert run.wait() in (-stop, 130)
     assert {path: path.read_text() for path in output.parent.iterdir()} == {output: "earlier"}
+
+
+def test_cargo_finds_the_package_to_install_from_git(tmp_path):
+    repository = shutil.copytree(
+        ROOT, tmp_path / "tf2lite", ignore=shutil.ignore_patterns(".git", "target", "testdata")
+    )
+    shell(repository, "git init -q && git add . && git -c user.name=a -c user.email=a commit -qm all")
+    # An unknown target stops it once it has chosen the package, before anything is fetched or built.
+    install = f"cargo install --locked --git {repository.as_uri()} --target unknown"
+    assert "Installing tf2lite v" in shell(tmp_path, f"CARGO_HOME=$PWD/home {install} 2>&1", status=101)

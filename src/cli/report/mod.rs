@@ -31,7 +31,9 @@ pub fn write(path: &Path, title: &Path, checks: &[Check]) -> Result<()> {
             json!({ "version": FORMAT_VERSION, "file": title, "checks": Value::from_iter(checks.iter().map(check)) })
         ),
     };
-    PendingFile::holding(path, &text)?.keep()
+    let file = PendingFile::create(path)?;
+    file.write_text(&text)?;
+    file.keep()
 }
 
 /// An infinite error, which JSON cannot hold, is `null`.

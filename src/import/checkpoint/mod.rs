@@ -16,7 +16,6 @@ pub use table::MAGIC;
 
 use super::attr::{data_dtype, string_lengths, string_tensor};
 use super::misspelling::suggesting;
-use super::other_formats::refuse_lfs_pointer;
 use super::proto::{BundleEntry, BundleHeader, decode};
 use super::storage::{Storage, expect_sparse_reads};
 use crate::diagnostic::Diagnostic;
@@ -83,9 +82,7 @@ impl<'a> Checkpoint<'a> {
             }));
         }
         let read = || {
-            let file = storage.read(&index)?;
-            refuse_lfs_pointer(&file)?;
-            let table = table::read(&file)?;
+            let table = table::read(&storage.read(&index)?)?;
             let header: BundleHeader = decode(table.get(&b""[..]).context("the checkpoint's index has no header")?)?;
             ensure!(header.endianness == 0, "the checkpoint was written on a big-endian machine");
             Ok(Self { storage, prefix: prefix.into(), table, shard_count: header.num_shards, shards: Mutex::default() })
@@ -163,7 +160,6 @@ impl<'a> Checkpoint<'a> {
         if self.storage.skips_checksums {
             expect_sparse_reads(&shard);
         }
-        refuse_lfs_pointer(&shard)?;
         Ok(shards.entry(id).or_insert(shard).clone())
     }
 }

@@ -75,7 +75,7 @@ fn lower_invert(b: &mut Builder, [x]: [Value; 1]) -> Result<Value> {
 }
 
 fn eval_population_count([x]: &[Tensor; 1]) -> Result<Tensor> {
-    let count = |element: &[u8]| element.iter().map(|byte| byte.count_ones() as u8).sum();
+    let count = |element: &[u8]| element.iter().map(|byte| byte.count_ones() as u8).sum::<u8>();
     Ok(Tensor::new::<u8>(x.shape(), x.bytes().chunks_exact(x.dtype().width()).map(count).collect()))
 }
 

@@ -1,0 +1,35 @@
+//! Where a command's results go.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use crate::diagnostic::Diagnostic;
+use crate::tensor::files::{self, PendingFile};
+
+/// An output that is not text.
+pub fn binary(path: &Path) -> Result<PendingFile> {
+    let file = PendingFile::create(path)?;
+    if file.is_for_terminal() {
+        let error = Diagnostic::new("unwritable-file", "the output is binary, and would go to a terminal");
+        bail!(error.in_file(path).help("redirect it, or give -o the name of a file"));
+    }
+    Ok(file)
+}
+
+/// Keeps the outputs in order, unless an input changed while they were made.
+pub fn keep(outputs: impl IntoIterator<Item = PendingFile>) -> Result<()> {
+    files::check_inputs()?;
+    outputs.into_iter().try_for_each(PendingFile::keep)
+}
+
+/// Refuses an output that would replace one of the other files of this run.
+pub fn check_not_an_input<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    let file = |path: &Path| (!files::is_standard_stream(path)).then(|| files::resolved(path));
+    let target = file(output);
+    if target.is_some() && inputs.into_iter().any(|input| file(input) == target) {
+        let error = Diagnostic::new("output-is-input", "the output would replace a file that this run reads or writes");
+        bail!(error.in_file(output).help("give the output another name"));
+    }
+    Ok(())
+}
