@@ -115,7 +115,9 @@ fn every_declared_attribute_is_read_or_waived() {
         ["VarHandleOp", "Variable", "VariableV2", "AutoReloadVariable", "HashTable", "HashTableV2"].contains(&name)
     };
     // TensorFlow declares nothing for StableHLO's ops. Their reader refuses the attributes that it does not know.
-    for row in rows().filter(|row| !is_resource(row.name) && !row.name.starts_with("stablehlo.")) {
+    // Nor does it for LiteRT's own op, whose kernel ignores them.
+    let is_declared = |name: &str| !name.starts_with("stablehlo.") && !name.starts_with("TFLite_");
+    for row in rows().filter(|row| !is_resource(row.name) && is_declared(row.name)) {
         let declared = definitions[row.name]["attrs"].as_object().unwrap();
         let given: Vec<(Name, Attr)> = declared
             .iter()

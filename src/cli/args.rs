@@ -1,12 +1,15 @@
 //! The flags that name a model and choose a part of it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::say;
 use crate::diagnostic::Diagnostics;
-use crate::import::{self, Fallbacks, Selection, Source};
+use crate::dump::{Dump, is_dump};
+use crate::import::{self, Fallbacks, Layout, Order, Selection, Source, tflite};
 use crate::legalize::OpCatalog;
+use crate::tensor::files;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the model")]
@@ -32,6 +35,12 @@ pub struct ModelArgs {
     /// The checkpoint that holds a GraphDef's variables
     #[arg(long, value_name = "PREFIX")]
     pub checkpoint: Option<PathBuf>,
+    /// Give inputs, outputs and signatures the order that they have in this file or dump [default: the author's]
+    #[arg(long, value_name = "OLD.tflite")]
+    pub like: Option<PathBuf>,
+    /// The version of TensorFlow's converter whose flags were translated
+    #[arg(long, hide = true)]
+    as_tflite_convert: Option<u8>,
     /// Write an op that has no builtin form as a custom operator, whose kernel the app supplies
     #[arg(long)]
     pub allow_custom_ops: bool,
@@ -52,28 +61,62 @@ fn parse_shape(text: &str) -> Result<(String, Vec<i64>), String> {
     Ok((name.into(), sizes.split_terminator(',').map(size).collect::<Result<_, _>>()?))
 }
 
+fn layout_of(file: &Path) -> Result<Layout> {
+    let bytes = files::map(file)?;
+    let signatures = match is_dump(&bytes) {
+        true => Dump::load(file)?.layouts(),
+        false => tflite::layouts(&bytes).map_err(|error| tflite::blame(error, file))?,
+    };
+    Ok(Layout { file: file.to_owned(), signatures })
+}
+
 impl ModelArgs {
     /// Describes MODEL for a subcommand that also reads converted files.
     pub fn or_converted(model: clap::Arg) -> clap::Arg {
         model.help("A TensorFlow model in any form that `convert` reads, or a .tflite file")
     }
 
-    pub fn selection(&self) -> Selection {
-        Selection {
+    fn order(&self) -> Result<Order> {
+        Ok(match (&self.like, self.as_tflite_convert) {
+            (Some(file), _) => Order::Like(layout_of(file)?),
+            (None, Some(1)) => Order::Converter1,
+            (None, Some(_)) => Order::Converter2,
+            (None, None) => Order::Declared,
+        })
+    }
+
+    pub fn selection(&self) -> Result<Selection> {
+        Ok(Selection {
             signatures: self.signature.clone(),
             tags: self.tags.clone(),
             inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),
             shapes: self.shape.clone(),
             checkpoint: self.checkpoint.clone(),
-            fallbacks: Fallbacks { custom: self.allow_custom_ops, flex: self.allow_select_tf_ops },
+            order: self.order()?,
+            fallbacks: Fallbacks {
+                custom: self.allow_custom_ops,
+                flex: self.allow_select_tf_ops,
+                detection: self.allow_custom_ops || self.as_tflite_convert.is_some(),
+            },
             narrows_float64: self.narrow_float64,
             skips_checksums: false,
-        }
+        })
     }
 
     pub fn load(&self) -> Result<Source> {
-        import::load(&self.model, &self.selection(), &OpCatalog).map_err(|error| self.blame(error))
+        self.load_for(None)
+    }
+
+    /// `--like` may name the `output`, which then is not among the files read: it cannot depend on itself.
+    pub fn load_for(&self, output: Option<&Path>) -> Result<Source> {
+        let mut source =
+            import::load(&self.model, &self.selection()?, &OpCatalog).map_err(|error| self.blame(error))?;
+        source
+            .files
+            .extend(self.like.clone().filter(|like| Some(files::resolved(like)) != output.map(files::resolved)));
+        source.notes.iter().for_each(|note| say(format!("note: {note}")));
+        Ok(source)
     }
 
     /// Names the model in each error that names no file.

@@ -87,7 +87,7 @@ pub fn run(args: Args) -> Result<Status> {
     let progress = if args.quiet { Progress::default() } else { Progress::on_terminal() };
     let mut checking = args.checking.options(args.verify.unwrap_or(Devices::Cpu))?;
     let quantizing = args.quantizing.options()?;
-    let source = progress.stage("reading", || args.model.load())?;
+    let source = progress.stage("reading", || args.model.load_for(Some(&output)))?;
     checking.data = args.checking.data_for(&source)?;
     let samples = quantize::files(quantizing.as_ref());
     let read: Vec<PathBuf> = source.files.iter().chain(&args.checking.data).chain(samples).cloned().collect();

@@ -60,7 +60,7 @@ pub fn run(args: Args) -> Result<Status> {
     } else {
         let progress = Progress::on_terminal();
         let file = PendingFile::scratch()?;
-        let source = progress.stage("reading", || args.model.load())?;
+        let source = progress.stage("reading", || args.model.load_for(args.output.as_deref()))?;
         let unverified = crate::verify::Options::default();
         crate::convert(&source, &file, args.device.target, quantizing.as_ref(), unverified, &progress)
             .map_err(|error| args.model.blame(error))?;

@@ -66,7 +66,7 @@ pub fn run(args: Args) -> Result<Status> {
 }
 
 fn of_source(args: &ModelArgs, device: Device) -> Result<Findings> {
-    let (progress, selection) = (Progress::on_terminal(), Selection { skips_checksums: true, ..args.selection() });
+    let (progress, selection) = (Progress::on_terminal(), Selection { skips_checksums: true, ..args.selection()? });
     let outline = progress.stage("reading", || import::outline(&args.model, &selection, &OpCatalog));
     let mut outline = outline.map_err(|error| args.blame(error))?;
     let (converted, problems) = match import::load(&args.model, &selection, &OpCatalog)

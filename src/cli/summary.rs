@@ -94,13 +94,13 @@ pub fn conversion(conversion: &Conversion, output: &Path) -> String {
     let mut text = vec![format!("wrote {}: {}, {total} ({kinds})", output.display(), DecimalBytes(conversion.size))];
     for signature in &conversion.model.signatures {
         let graph = &signature.graph;
-        let describe = |side: &str, (port, &value): (&Port, &Value)| {
+        let describe = |side: &str, (at, (port, &value)): (usize, (&Port, &Value))| {
             let scale = graph[value].quantization.as_ref().map(|own| format!(", {own}")).unwrap_or_default();
-            format!("  {side} {}: {}{scale}", port.name, graph[value].ty)
+            format!("  {side} {at} {}: {}{scale}", port.name, graph[value].ty)
         };
         text.push(format!("signature {}", signature.key));
-        text.extend(signature.inputs.iter().zip(&graph.inputs).map(|end| describe("input ", end)));
-        text.extend(signature.outputs.iter().zip(&graph.outputs).map(|end| describe("output", end)));
+        text.extend(signature.inputs.iter().zip(&graph.inputs).enumerate().map(|end| describe("input ", end)));
+        text.extend(signature.outputs.iter().zip(&graph.outputs).enumerate().map(|end| describe("output", end)));
     }
     if !conversion.widened.is_empty() {
         text.push(format!(

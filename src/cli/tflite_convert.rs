@@ -43,9 +43,10 @@ const FLAGS: &[(&str, Form, Meaning)] = {
         ("saved_model_tag_set", Text, Flag("tags")),
         ("saved_model_signature_key", Text, Computed(signatures)),
         ("enable_v1_converter", Switch, Computed(version_1)),
-        ("input_arrays", Text, Flag("inputs")),
+        ("input_arrays", Text, Computed(|_, given| Ok(tensors("inputs", "input_arrays", given)))),
         ("input_shapes", Text, Computed(shapes)),
-        ("output_arrays", Text, Flag("outputs")),
+        ("output_arrays", Text, Computed(|_, given| Ok(tensors("outputs", "output_arrays", given)))),
+        ("like", Text, Flag("like")),
         ("allow_custom_ops", Switch, Computed(custom_ops)),
         ("target_ops", Text, Computed(target_ops)),
         ("output_format", Text, Only(&["TFLITE"], DRAWING)),
@@ -82,6 +83,25 @@ fn signatures(keys: &str, _: &Given) -> Result<Vec<String>, String> {
 fn version_1(on: &str, given: &Given) -> Result<Vec<String>, String> {
     let is_default = on == "true" && !given.contains_key("saved_model_signature_key");
     Ok(Vec::from_iter(is_default.then(|| "--signature=serving_default".into())))
+}
+
+/// The names that a flag lists, each with its position there. For a SavedModel TensorFlow sorts them.
+fn in_file_order<'a>(flag: &str, given: &'a Given) -> Vec<(&'a str, usize)> {
+    let mut names = Vec::from_iter(given.get(flag).into_iter().flat_map(|names| names.split(',')).zip(0..));
+    if given.contains_key("saved_model_dir") {
+        names.sort();
+    }
+    names
+}
+
+fn tensors(ours: &str, flag: &str, given: &Given) -> Vec<String> {
+    in_file_order(flag, given).into_iter().map(|(name, _)| format!("--{ours}={name}")).collect()
+}
+
+/// Only version 1 takes the names of tensors.
+fn version(given: &Given) -> u8 {
+    let names_tensors = given.contains_key("input_arrays") || given.contains_key("output_arrays");
+    if names_tensors || is_on("enable_v1_converter", given) { 1 } else { 2 }
 }
 
 fn shapes(shapes: &str, given: &Given) -> Result<Vec<String>, String> {
@@ -150,16 +170,19 @@ fn input_ranges(means: &str, given: &Given) -> Result<Vec<String>, String> {
     let (Ok(means), Ok(deviations)) = (numbers(means), numbers(paired_with("std_dev_values", given)?)) else {
         return Err("give numbers, with commas between them".into());
     };
-    if means.len() != deviations.len() || means.len() > 1 && !given.contains_key("input_arrays") {
+    let mut places = Vec::from_iter(in_file_order("input_arrays", given).into_iter().map(|(_, at)| at));
+    places.extend(places.is_empty().then_some(0));
+    if means.len() != places.len() || deviations.len() != places.len() {
         return Err("give one mean and one deviation for each of --input_arrays".into());
+    }
+    if places.len() > 1 && given.contains_key("like") {
+        return Err("leave out --like, which could give an input the range of another".into());
     }
     let name =
         Some(type_in("inference_input_type", given)?).filter(|&name| name != "float").unwrap_or(integer_type(given)?);
     let least = if name == "int8" { -128.0 } else { 0.0 };
-    let range = |(mean, deviation): (&f64, f64)| {
-        format!("--input-range={},{}", (least - mean) / deviation, (least + 255.0 - mean) / deviation)
-    };
-    Ok(means.iter().zip(deviations).map(range).collect())
+    let real = |at: usize, integer: f64| (integer - means[at]) / deviations[at];
+    Ok(places.into_iter().map(|at| format!("--input-range={},{}", real(at, least), real(at, least + 255.0))).collect())
 }
 
 fn default_range(least: &str, given: &Given) -> Result<Vec<String>, String> {
@@ -238,7 +261,9 @@ fn parse(arguments: &[OsString]) -> Result<Given> {
 /// A whole command line for tf2lite.
 pub fn translate(arguments: &[OsString]) -> Result<Vec<OsString>> {
     let given = parse(arguments)?;
-    let (mut words, mut models, mut refusals) = (vec!["tf2lite".to_owned(), "convert".into()], Vec::new(), Vec::new());
+    let mut words = vec!["tf2lite".to_owned(), "convert".into(), format!("--as-tflite-convert={}", version(&given))];
+    let mut models = Vec::new();
+    let mut refusals = Vec::new();
     for (name, form, meaning) in FLAGS {
         let Some(value) = given.get(name) else { continue };
         let shown =

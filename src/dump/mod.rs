@@ -2,6 +2,7 @@
 
 mod diff;
 mod dot;
+mod layout;
 mod listing;
 mod parse;
 mod registers;

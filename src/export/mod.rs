@@ -1,6 +1,7 @@
 //! Fits a model to the runtimes' limits, and writes it as a `.tflite` file.
 
 mod buffers;
+mod effects;
 pub mod fit;
 mod flatbuffer;
 mod loops;
@@ -33,7 +34,7 @@ pub fn prepare_quantized(mut model: Model) -> Result<Model> {
 }
 
 fn prepare_graph(graph: Graph, part: Part) -> Result<Graph> {
-    let mut graph = loops::add_spares(graph)?;
+    let mut graph = loops::add_spares(effects::keep_in_order(graph)?)?;
     graph.change_subgraphs(|inner, part| prepare_graph(inner.clone(), part))?;
     if part == Part::Branch {
         graph = outputs::compute_late(graph)?;

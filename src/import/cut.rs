@@ -11,7 +11,7 @@ use super::node_def::NodeDef;
 use super::prune::{self, Need};
 use super::request::{DEFAULT_SIGNATURE, End, Request, is_placeholder};
 use super::steps::{Body, Step};
-use super::{Catalog, Edge};
+use super::{Catalog, Edge, outside};
 use crate::diagnostic::{Diagnostic, join, quoted_list};
 
 /// For all the signatures together. Each may be small in the file and call the same large function.
@@ -56,8 +56,12 @@ pub fn repeats_default(cut: &Cut, first: &Cut) -> bool {
 
 impl<'m> Cut<'m> {
     pub fn new(model: &'m Model, catalog: &'m dyn Catalog, request: &'m Request) -> Result<Self> {
-        let Located { mut steps, mut inputs, outputs, inlined } = locate(model, catalog, request)?;
-        mark_writes(&mut steps, &[]);
+        let mut located = locate(model, catalog, request)?;
+        mark_writes(&mut located.steps, &[]);
+        if !request.wants_only_types && outside::Marker::new(model, catalog).mark(&mut located.steps) {
+            located.drop_effects_beyond_the_cut();
+        }
+        let Located { steps, mut inputs, outputs, inlined, .. } = located;
         let mut fed = FxHashSet::default();
         if let Some((end, _)) = inputs.iter().find(|(_, edge)| !fed.insert(*edge)) {
             bail!(Diagnostic::new("bad-selection", format!("`{}` is given as an input twice", end.port.tensor_name)));
@@ -102,7 +106,43 @@ struct Located<'m> {
     steps: Vec<Step<'m>>,
     inputs: Vec<(End, Edge)>,
     outputs: Vec<Edge>,
+    /// The signature's other outputs, which the same calls give.
+    unwanted: Vec<Edge>,
+    /// Whether every output lies inside a call, whose other nodes are among the steps all the same.
+    ends_inside_call: bool,
     inlined: usize,
+}
+
+impl Located<'_> {
+    /// The user has left out what comes before the inputs, after the outputs, or on the way to other outputs.
+    fn drop_effects_beyond_the_cut(&mut self) {
+        let fed: Vec<Edge> = self.inputs.iter().map(|(_, edge)| *edge).collect();
+        let replaced = FxHashSet::from_iter(fed.iter().filter_map(|edge| {
+            let step = &self.steps[edge.node];
+            (!step.runs_node()).then_some(std::ptr::from_ref(step.node))
+        }));
+        let before_inputs = ancestors(&self.steps, &fed, true);
+        let before_outputs = ancestors(&self.steps, &self.outputs, true);
+        let before_unwanted = ancestors(&self.steps, &self.unwanted, false);
+        for (at, step) in self.steps.iter_mut().enumerate() {
+            let is_before = before_inputs[at] || replaced.contains(&std::ptr::from_ref(step.node));
+            let is_after = self.ends_inside_call && !before_outputs[at];
+            step.acts_outside &= !(is_before || is_after || before_unwanted[at]);
+        }
+    }
+}
+
+/// For each step, whether it gives one of the `ends` or leads to one.
+fn ancestors(steps: &[Step], ends: &[Edge], follows_controls: bool) -> Vec<bool> {
+    let mut leads = vec![false; steps.len()];
+    let mut pending = ends.to_vec();
+    while let Some(Edge { node, .. }) = pending.pop() {
+        if !std::mem::replace(&mut leads[node], true) {
+            pending.extend(&steps[node].inputs);
+            pending.extend(steps[node].controls.iter().filter(|_| follows_controls));
+        }
+    }
+    leads
 }
 
 fn locate<'m>(model: &'m Model, catalog: &'m dyn Catalog, request: &Request) -> Result<Located<'m>> {
@@ -115,12 +155,23 @@ fn locate<'m>(model: &'m Model, catalog: &'m dyn Catalog, request: &Request) -> 
     for end in &request.outputs {
         edges.push(Some(end).filter(at_top).map(|end| flattener.fetch(&end.port.tensor_name)).transpose()?);
     }
+    request.call.iter().try_for_each(|call| flattener.run(call))?;
     if edges.contains(&None) {
         for end in request.whole.iter().flat_map(|whole| &whole.outputs) {
             flattener.fetch(&end.port.tensor_name)?;
         }
     }
-    let (inlined, steps) = (flattener.inlined(), flattener.finish());
+    let ends_inside_call = !request.outputs.is_empty() && !request.outputs.iter().any(|end| at_top(&end));
+    let mut unwanted = Vec::new();
+    for end in request.whole.iter().flat_map(|whole| &whole.outputs) {
+        let tensor = &end.port.tensor_name;
+        let is_wanted = |own: &End| Reference::parse(&own.port.tensor_name) == Reference::parse(tensor);
+        if flattener.has_run(tensor) && !request.outputs.iter().any(is_wanted) && !ends_inside_call {
+            unwanted.push(flattener.fetch(tensor)?);
+        }
+    }
+    let inlined = flattener.inlined();
+    let steps = flattener.finish();
     let roles = request.inputs.iter().map(|end| (end, true)).chain(request.outputs.iter().map(|end| (end, false)));
     let edge = |((end, is_input), edge): ((&End, bool), Option<Edge>)| {
         edge.map_or_else(|| inside_call(model, &steps, &end.port.tensor_name, is_input), Ok)
@@ -131,7 +182,8 @@ fn locate<'m>(model: &'m Model, catalog: &'m dyn Catalog, request: &Request) -> 
     if let Some(end) = request.outputs.iter().find(|end| !names.insert(&end.port.name)) {
         bail!(Diagnostic::new("bad-selection", format!("`{}` is given as an output twice", end.port.name)));
     }
-    Ok(Located { steps, inputs: request.inputs.iter().cloned().zip(edges).collect(), outputs, inlined })
+    let inputs = request.inputs.iter().cloned().zip(edges).collect();
+    Ok(Located { steps, inputs, outputs, unwanted, ends_inside_call, inlined })
 }
 
 /// Finds a tensor by the name that it has once calls are inlined.

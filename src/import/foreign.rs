@@ -7,6 +7,7 @@ use prost::Message;
 use super::Attr;
 use super::attr::{AttrReader, data_dtype};
 use super::node_def::NodeDef;
+use super::outside::has_no_outputs;
 use super::proto::{AttrEntry, OpDef, WholeNodeDef, decode};
 use super::steps::Step;
 use crate::ir::Name;
@@ -39,8 +40,8 @@ pub fn describe(step: &Step, op: Option<&OpDef>) -> Result<Foreign> {
     let mut node =
         WholeNodeDef { name: step.op.into(), op: step.op.into(), input: vec![String::new(); step.inputs.len()], attr };
     let whole = NodeDef::new(&mut Default::default(), node.encode_to_vec().into())?;
-    let shapes =
-        whole.attribute("_output_shapes")?.list.and_then(|list| list.shape.iter().map(|shape| shape.sizes()).collect());
+    let noted = whole.attribute("_output_shapes")?.list.unwrap_or_default();
+    let shapes = noted.shape.iter().map(|shape| shape.sizes()).collect();
     let dtypes =
         output_codes(&whole, op).ok().and_then(|codes| codes.into_iter().map(data_dtype).collect::<Result<_>>().ok());
 
@@ -58,6 +59,9 @@ pub fn describe(step: &Step, op: Option<&OpDef>) -> Result<Foreign> {
 
 fn output_codes(node: &NodeDef, op: Option<&OpDef>) -> Result<Vec<i32>> {
     let listed = |key: &str| Ok::<_, anyhow::Error>(node.attribute(key)?.list.context("no list")?.r#type);
+    if has_no_outputs(&node.op) {
+        return Ok(Vec::new());
+    }
     let Some(op) = op else { return listed("_output_types").or_else(|_| listed("Tout")) };
     let mut codes = Vec::new();
     for output in &op.output_arg {

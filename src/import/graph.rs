@@ -6,16 +6,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
-use super::Foreign;
+use super::{Foreign, Order};
 use crate::ir::{Name, Port, Type};
 use crate::tensor::{DType, Tensor};
 
 #[derive(Debug, Default)]
 pub struct Source {
-    /// `serving_default` comes first.
     pub signatures: Vec<Signature>,
     /// Every file that was read.
     pub files: Vec<PathBuf>,
+    /// What the user should know about how it was read.
+    pub notes: Vec<String>,
     /// For each op that the model describes, its attributes and their defaults.
     pub declared: FxHashMap<Name, Vec<(Name, Option<Attr>)>>,
     pub fallbacks: Fallbacks,
@@ -28,7 +29,12 @@ pub struct Source {
 pub struct Fallbacks {
     pub custom: bool,
     pub flex: bool,
+    /// Whether a detector's post-processing becomes LiteRT's own custom operator, though builtins could do it.
+    pub detection: bool,
 }
+
+/// Goes before the name of the op that a function stands for, so that it cannot pass for one of TensorFlow's.
+pub const STAND_IN_PREFIX: &str = "implements:";
 
 /// An entry point. The ports are in the order of the graph's inputs and outputs.
 #[derive(Debug)]
@@ -70,7 +76,9 @@ pub struct Node {
     pub controls: Vec<Edge>,
     /// Whether it may change state, and so must run even if nothing reads its outputs.
     pub writes: bool,
-    /// Given only where some fallback is allowed.
+    /// Whether all that it changes lies outside the model, as a file or a queue does.
+    pub only_acts_outside: bool,
+    /// Given only where it may become a custom or Flex operator.
     pub foreign: Option<Arc<Foreign>>,
 }
 
@@ -141,6 +149,9 @@ pub trait Catalog: Sync {
     /// The names of the outputs of an op that has several. Only the last may be a list.
     fn output_names(&self, op: &str) -> &[&'static str];
 
+    /// Whether the op is known to be one of TensorFlow's own.
+    fn is_stock_op(&self, op: &str) -> bool;
+
     /// The type of the graph's only output, if it can be worked out.
     fn output_type(&self, graph: &Graph) -> Option<Type>;
 
@@ -159,6 +170,7 @@ pub struct Selection {
     /// Shapes by input name. An open size is -1.
     pub shapes: Vec<(String, Vec<i64>)>,
     pub checkpoint: Option<PathBuf>,
+    pub order: Order,
     /// Leaves weights unread until they are used, for a caller that keeps no result.
     pub skips_checksums: bool,
     pub fallbacks: Fallbacks,
@@ -175,6 +187,7 @@ impl Node {
             bodies: Vec::new(),
             controls: Vec::new(),
             writes: false,
+            only_acts_outside: false,
             foreign: None,
         }
     }

@@ -28,9 +28,8 @@ pub fn input_type(
     node: &NodeDef,
     infer: impl FnOnce() -> Option<Type>,
 ) -> Result<Type> {
-    let (name, shapes) = (&end.port.name, &selection.shapes);
-    let given = shapes.iter().rfind(|(given, _)| given == name);
-    let given = given.or_else(|| shapes.iter().rfind(|(given, _)| is_called(&end.port, given)));
+    let name = &end.port.name;
+    let given = given_shape(selection, &end.port);
     let in_signature = || end.declared.tensor_shape.as_ref()?.sizes();
     let mut sizes = given.map(|(_, sizes)| sizes.clone()).or_else(in_signature).or(noted_shape(model, node, *output)?);
     let mut code = Some(end.declared.dtype).filter(|&code| code != 0);
@@ -94,13 +93,29 @@ pub fn noted_dtype(node: &NodeDef, output: usize) -> Result<Option<i32>> {
     Ok(NAMING_THE_OUTPUT.iter().find_map(attribute).or(Some(fixed.tensorflow_code())))
 }
 
-/// Refuses a `--shape` that names none of the `inputs`.
-pub fn check_shape_names(selection: &Selection, inputs: &[&Port]) -> Result<()> {
-    let Some((name, _)) = selection.shapes.iter().find(|(name, _)| !inputs.iter().any(|port| is_called(port, name)))
-    else {
-        return Ok(());
-    };
-    let names: indexmap::IndexSet<&str> = inputs.iter().map(|port| &*port.name).collect();
-    let error = Diagnostic::new("unknown-input", format!("--shape names `{name}`, which is not an input"));
-    bail!(suggesting(error.note(format!("the inputs are {}", quoted_list(&names))), name, names))
+/// The last `--shape` for an input. Its name in the signature counts before that of its tensor.
+fn given_shape<'s>(selection: &'s Selection, port: &Port) -> Option<&'s (String, Vec<i64>)> {
+    let shapes = &selection.shapes;
+    shapes
+        .iter()
+        .rfind(|(name, _)| *name == port.name)
+        .or_else(|| shapes.iter().rfind(|(name, _)| is_called(port, name)))
+}
+
+/// Refuses a `--shape` that none of the `inputs` gets.
+pub fn check_shapes(selection: &Selection, inputs: &[&Port]) -> Result<()> {
+    for (name, sizes) in &selection.shapes {
+        let named = inputs.iter().filter(|port| is_called(port, name));
+        let given = Vec::from_iter(named.filter_map(|port| given_shape(selection, port)));
+        let Some((other, _)) = given.first() else {
+            let names: indexmap::IndexSet<&str> = inputs.iter().map(|port| &*port.name).collect();
+            let error = Diagnostic::new("unknown-input", format!("--shape names `{name}`, which is not an input"));
+            bail!(suggesting(error.note(format!("the inputs are {}", quoted_list(&names))), name, names))
+        };
+        if given.iter().all(|(_, own)| own != sizes) {
+            let message = format!("--shape gives one input two shapes, as `{name}` and as `{other}`");
+            bail!(Diagnostic::new("bad-selection", message).help("leave out one of them"));
+        }
+    }
+    Ok(())
 }

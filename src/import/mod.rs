@@ -13,13 +13,17 @@ mod mlir;
 mod model;
 mod node_def;
 mod nodes;
+mod objects;
 mod open;
+mod order;
 mod other_formats;
 mod outline;
+mod outside;
 mod proto;
 mod prune;
 mod replicas;
 mod request;
+mod stand_in;
 mod steps;
 mod storage;
 mod tables;
@@ -35,10 +39,14 @@ use anyhow::Result;
 use attr::AttrReader;
 use cut::{Cut, repeats_default};
 pub use foreign::Foreign;
-pub use graph::{Attr, Catalog, Dataflow, Edge, Fallbacks, Graph, Node, Selection, Signature, Source, passes_on};
+pub use graph::{
+    Attr, Catalog, Dataflow, Edge, Fallbacks, Graph, Node, STAND_IN_PREFIX, Selection, Signature, Source, passes_on,
+};
 #[cfg(fuzzing)]
 pub use mlir::standalone::source_of_module;
 use model::Model;
+use order::Arranger;
+pub use order::{Layout, Order, SignatureLayout, positions_of_tensors};
 pub use other_formats::refuse_lfs_pointer;
 pub use outline::{Outline, OutlinedPort, OutlinedSignature, outline};
 use request::{End, Request, is_placeholder};
@@ -62,7 +70,7 @@ fn read(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Sou
     let model = Model::new(opened.graph, opened.meta)?;
     let requests = request::requests(&model, selection, catalog)?;
     let prefix = selection.checkpoint.as_deref().map(checkpoint::prefix_of).or(opened.checkpoint);
-    let mut variables = Variables::new(&model, catalog, &storage, opened.folder, prefix);
+    let mut variables = Variables::new(&model, catalog, &storage, opened.folder.clone(), prefix);
     let cuts = rayon::in_place_scope(|scope| {
         if variables.are_restored() {
             // A fault is found again if a variable is needed.
@@ -70,23 +78,34 @@ fn read(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Sou
         }
         gather(cut::cuts(&model, catalog, &requests))
     })?;
+    let is_in_like = |key| matches!(&selection.order, Order::Like(layout) if layout.has(key));
+    let is_wanted = |cut: &Cut| !selection.signatures.is_empty() || !repeats_default(cut, &cuts[0]);
+    let wanted: Vec<bool> = cuts.iter().map(|cut| is_in_like(&cut.request.key) || is_wanted(cut)).collect();
+    let cuts: Vec<Cut> = cuts.into_iter().zip(wanted).filter_map(|(cut, is_wanted)| is_wanted.then_some(cut)).collect();
     let inputs: Vec<&Port> = cuts.iter().flat_map(|cut| &cut.inputs).map(|(end, _)| &end.port).collect();
-    inputs::check_shape_names(selection, &inputs)?;
+    inputs::check_shapes(selection, &inputs)?;
 
     let is_frozen = !cuts.iter().flat_map(|cut| &cut.body.steps).any(|step| step.writes);
     let mut importer = Importer { model: &model, selection, catalog, variables, is_frozen };
-    let is_wanted = |cut| !selection.signatures.is_empty() || !repeats_default(cut, &cuts[0]);
-    let wanted: Vec<bool> = cuts.iter().map(is_wanted).collect();
-    let signatures = gather(cuts.into_iter().zip(wanted).filter(|(_, is_wanted)| *is_wanted).map(|(cut, _)| {
-        Ok(Signature {
+    let signatures = gather(cuts.into_iter().map(|cut| {
+        let request = cut.request;
+        let signature = Signature {
             key: cut.request.key.clone(),
             inputs: cut.inputs.iter().map(|(end, _)| end.port.clone()).collect(),
             outputs: cut.request.outputs.iter().map(|end| end.port.clone()).collect(),
             graph: importer.graph(cut)?,
-        })
+        };
+        Ok((request, signature))
     }))?;
+    if selection.checkpoint.is_some() {
+        importer.variables.check_checkpoint_is_used()?;
+    }
     Ok(Source {
-        signatures,
+        notes: signatures
+            .iter()
+            .filter_map(|(request, signature)| order::doubt(selection, request, signature))
+            .collect(),
+        signatures: Arranger::new(&model, selection, &storage, &opened.folder).arrange(signatures)?,
         files: storage.files_read(),
         declared: model.declared(),
         fallbacks: selection.fallbacks,
@@ -123,7 +142,8 @@ impl Importer<'_> {
         variables.retain(|step| effects::is_variable(step.node) && step.runs_node());
         // Together they load in parallel.
         self.variables.load(&variables)?;
-        let ops = (self.selection.fallbacks != Fallbacks::default()).then_some(&self.model.ops);
+        let Fallbacks { custom, flex, .. } = self.selection.fallbacks;
+        let ops = (custom || flex).then_some(&self.model.ops);
         let graph = nodes::graph_of(cut.body, &mut AttrReader::default(), ops, &mut |step| self.resource(step))?;
         Ok(Graph { inputs, ..graph })
     }
@@ -145,8 +165,13 @@ impl Importer<'_> {
 
     /// The type of an input that is cut from the middle of the graph, from the nodes before it.
     fn infer(&mut self, request: &Request, input: &End) -> Option<Type> {
-        let (outputs, whole) = (vec![input.clone()], request.whole.clone());
-        let before = Request { outputs, whole, finds_inputs: true, ..Request::default() };
+        let before = Request {
+            outputs: vec![input.clone()],
+            whole: request.whole.clone(),
+            finds_inputs: true,
+            wants_only_types: true,
+            ..Request::default()
+        };
         let graph = self.graph(Cut::new(self.model, self.catalog, &before).ok()?).ok()?;
         self.catalog.output_type(&graph)
     }

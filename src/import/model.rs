@@ -8,10 +8,11 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::Attr;
 use super::attr::AttrReader;
 use super::node_def::NodeDef;
-use super::proto::{Fields, FunctionDef, GraphDef, MetaGraphDef, OpDef, OpList, decode};
+use super::proto::{Fields, FunctionDef, GraphDef, MetaGraphDef, OpDef, OpList, TextEntry, decode};
+use super::stand_in;
+use super::{Attr, passes_on};
 use crate::diagnostic::Diagnostic;
 use crate::ir::Name;
 
@@ -38,10 +39,13 @@ pub struct Function {
     pub arguments: FxHashMap<String, usize>,
     /// The tensor that each named result is, in order.
     pub results: IndexMap<String, String, FxBuildHasher>,
+    /// The node that a call comes to, if the body only holds its place.
+    pub stand_in: Option<NodeDef>,
+    control_results: Vec<Bytes>,
 }
 
 /// An input of a node: `node`, `node:2`, `^node`, or in a function `argument` or `node:group:2`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Reference<'a> {
     pub node: &'a str,
     /// The named output within which `index` counts.
@@ -104,6 +108,15 @@ impl Model {
         self.functions.contains_key(name)
     }
 
+    /// Whether some function says which op or API it implements.
+    pub fn marks_any_function(&self) -> bool {
+        const ATTRIBUTE: u32 = 5;
+        let entries = self.functions.values().flat_map(|(encoded, _)| Fields(encoded).numbered(ATTRIBUTE).flatten());
+        entries
+            .flat_map(|entry| Fields(entry).numbered(1).flatten())
+            .any(|key| matches!(key, b"_implements" | b"api_implements"))
+    }
+
     pub fn function(&self, name: &str) -> Result<&Function> {
         let missing = || Diagnostic::new("missing-function", format!("the model has no function `{name}`"));
         let (encoded, decoded) = self.functions.get(name).ok_or_else(missing)?;
@@ -131,12 +144,34 @@ impl Function {
         let mut returned: FxHashMap<_, _> = definition.ret.into_iter().map(|entry| (entry.key, entry.value)).collect();
         let mut result =
             |name: &str| returned.remove_entry(name).with_context(|| format!("`{name}` is never returned"));
-        Ok(Self {
+        let mut function = Self {
             results: signature.output_arg.iter().map(|output| result(&output.name)).collect::<Result<_>>()?,
             arguments: signature.input_arg.into_iter().map(|argument| argument.name).zip(0..).collect(),
             nodes: by_name(definition.node_def)?,
             name: name.into(),
-        })
+            stand_in: None,
+            control_results: definition.control_ret,
+        };
+        function.stand_in = stand_in::node_for(&function, &definition.attr, &signature.output_arg)?;
+        Ok(function)
+    }
+
+    /// The positions of the nodes that a call must wait for, though it may not need their outputs.
+    pub fn awaited(&self) -> impl Iterator<Item = usize> {
+        self.control_results
+            .iter()
+            .filter_map(|entry| self.nodes.get_index_of(&*decode::<TextEntry>(entry).ok()?.value))
+    }
+
+    /// The tensor that a result is a copy of.
+    pub fn origin_of_result(&self, at: usize) -> Option<Reference<'_>> {
+        let copied = |tensor: &Reference| {
+            let copy = self.nodes.get(tensor.node).filter(|node| passes_on(&node.op))?;
+            copy.inputs().nth(tensor.index).map(Reference::parse)
+        };
+        let result = Reference::parse(self.results.get_index(at)?.1);
+        // Copies may form a cycle.
+        std::iter::successors(Some(result), copied).take(1 + self.nodes.len()).last()
     }
 
     /// The position of the argument that `reference` names, if it names one.

@@ -97,6 +97,11 @@ impl NodeDef {
         }
         self.decode(found)
     }
+
+    /// The function that it names, if it is a plain call.
+    pub fn callee(&self) -> Option<String> {
+        self.op.ends_with("PartitionedCall").then(|| Some(self.attribute("f").ok()?.func?.name))?
+    }
 }
 
 impl<'a> Iterator for Inputs<'a> {

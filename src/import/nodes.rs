@@ -12,6 +12,7 @@ use super::steps::{Body, Step};
 use super::{Attr, Graph, Node, foreign, mlir, replicas};
 use crate::diagnostic::Diagnostic;
 use crate::ir::Name;
+use crate::kernels::Detection;
 
 const TOUCHED_AT_ONCE: usize = 64;
 
@@ -39,15 +40,16 @@ pub fn graph_of<'m>(
         };
         let (op, attrs) =
             described.map_err(|error| Diagnostic::from_error("bad-attribute", error).at_node(&step.name))?;
-        let foreign =
-            ops.filter(|_| op != "Const").and_then(|ops| foreign::describe(&step, ops.get(op)).ok().map(Arc::new));
+        let may_be_foreign = ops.is_some() && op != "Const" || op == Detection::NAME;
+        let foreign = may_be_foreign.then(|| foreign::describe(&step, ops.and_then(|ops| ops.get(op))).ok()).flatten();
         let bodies = step.bodies.into_iter().map(|body| graph_of(body, reader, ops, resolve).map(Arc::new));
         nodes.push(Node {
             attrs,
-            foreign,
+            foreign: foreign.map(Arc::new),
             bodies: bodies.collect::<Result<_>>()?,
             controls: step.controls,
-            writes: step.writes,
+            writes: step.writes || step.acts_outside,
+            only_acts_outside: step.acts_outside && !step.writes,
             ..Node::new(step.name, op, step.inputs)
         });
     }

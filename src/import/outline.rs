@@ -12,6 +12,7 @@ use super::effects::is_variable;
 use super::inputs::{noted_dtype, noted_shape};
 use super::model::{Model, Reference};
 use super::node_def::NodeDef;
+use super::order::{Arranger, permuted};
 use super::request::{End, is_placeholder, requests};
 use super::storage::Storage;
 use super::{Catalog, Selection, open};
@@ -44,10 +45,12 @@ pub struct OutlinedPort {
 
 /// It fails only if the file cannot be decoded. Other faults leave gaps, and [`super::load`] reports them.
 pub fn outline(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Outline> {
-    let opened = open::open(path, selection.tags.as_deref(), &mut Storage::default())?;
+    let mut storage = Storage::default();
+    let opened = open::open(path, selection.tags.as_deref(), &mut storage)?;
     let model = Model::new(opened.graph, opened.meta)?;
     let mut outline = Outline { tag_sets: opened.tag_sets, ..Outline::default() };
     let requests = requests(&model, selection, catalog).unwrap_or_default();
+    let arranger = Arranger::new(&model, selection, &storage, &opened.folder);
     let mut found = Vec::new();
     for (request, cut) in requests.iter().zip(cuts(&model, catalog, &requests)) {
         let inputs: Vec<End> = match cut {
@@ -57,8 +60,12 @@ pub fn outline(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Res
             }
             Err(_) => request.inputs.clone(),
         };
-        let [inputs, outputs] =
-            [&inputs, &request.outputs].map(|ends| ends.iter().map(|end| port(&model, end)).collect());
+        let mut sides = [inputs, request.outputs.clone()];
+        let ports = sides.each_ref().map(|ends| Vec::from_iter(ends.iter().map(|end| end.port.clone())));
+        if let Ok(positions) = arranger.positions(request, [&ports[0], &ports[1]]) {
+            sides = [0, 1].map(|side| permuted(&sides[side], &positions[side]));
+        }
+        let [inputs, outputs] = sides.map(|ends| ends.iter().map(|end| port(&model, end)).collect());
         outline.signatures.push(OutlinedSignature { key: request.key.clone(), inputs, outputs });
     }
     let distinct = found.iter().filter(|cut| !repeats_default(cut, &found[0]));

@@ -216,6 +216,7 @@ messages! {
         3 tensor_shape: Option<TensorShapeProto> = (message, optional),
     }
     SavedObjectGraph {
+        1 nodes: Vec<Bytes> as SavedObject = (bytes = "bytes", repeated),
         2 concrete_functions: Vec<ConcreteFunctionEntry> = (message, repeated),
     }
     ConcreteFunctionEntry {
@@ -224,6 +225,47 @@ messages! {
     }
     SavedConcreteFunction {
         2 bound_inputs: Vec<i32> = (int32, repeated),
+        3 canonicalized_input_signature: Bytes as StructuredValue = (bytes = "bytes"),
+        4 output_signature: Bytes as StructuredValue = (bytes = "bytes"),
+    }
+    SavedObject {
+        1 children: Vec<ObjectReference> = (message, repeated),
+        4 user_object: Option<SavedUserObject> = (message, optional),
+        6 function: Option<SavedFunction> = (message, optional),
+        8 bare_concrete_function: Option<SavedBareConcreteFunction> = (message, optional),
+    }
+    ObjectReference {
+        1 node_id: i32 = (int32),
+        2 local_name: String = (string),
+    }
+    SavedUserObject {
+        3 metadata: Bytes = (bytes = "bytes"),
+    }
+    SavedFunction {
+        1 concrete_functions: Vec<String> = (string, repeated),
+    }
+    SavedBareConcreteFunction {
+        1 concrete_function_name: String = (string),
+    }
+    StructuredValue {
+        33 tensor_spec_value: Option<Named> = (message, optional),
+        51 list_value: Option<StructuredList> = (message, optional),
+        52 tuple_value: Option<StructuredList> = (message, optional),
+        53 dict_value: Option<DictValue> = (message, optional),
+        54 named_tuple_value: Option<NamedTupleValue> = (message, optional),
+    }
+    StructuredList {
+        1 values: Vec<StructuredValue> = (message, repeated),
+    }
+    DictValue {
+        1 fields: Vec<StructuredEntry> = (message, repeated),
+    }
+    NamedTupleValue {
+        2 values: Vec<StructuredEntry> = (message, repeated),
+    }
+    StructuredEntry {
+        1 key: String = (string),
+        2 value: Option<StructuredValue> = (message, optional),
     }
 
     GraphDef {
@@ -255,7 +297,7 @@ messages! {
         7 shape: Option<TensorShapeProto> = (message, optional),
         8 tensor: Option<Box<TensorProto>> = (message, optional, boxed),
         9 placeholder: Option<String> = (string, optional),
-        10 func: Option<Named> = (message, optional),
+        10 func: Option<NameAttrList> = (message, optional),
     }
     ListValue {
         2 s: Vec<Bytes> = (bytes = "bytes", repeated),
@@ -265,7 +307,11 @@ messages! {
         6 r#type: Vec<i32> as DataType = (int32, repeated),
         7 shape: Vec<TensorShapeProto> = (message, repeated),
         8 tensor: Vec<TensorProto> = (message, repeated),
-        9 func: Vec<Named> = (message, repeated),
+        9 func: Vec<NameAttrList> = (message, repeated),
+    }
+    NameAttrList {
+        1 name: String = (string),
+        2 attr: Vec<AttrEntry> = (message, repeated),
     }
     /// Any message of which only the name matters.
     Named {
@@ -302,6 +348,8 @@ messages! {
         1 signature: Option<OpDef> = (message, optional),
         3 node_def: Vec<Bytes> as WholeNodeDef = (bytes = "bytes", repeated),
         4 ret: Vec<TextEntry> = (message, repeated),
+        5 attr: Vec<AttrEntry> = (message, repeated),
+        6 control_ret: Vec<Bytes> as TextEntry = (bytes = "bytes", repeated),
     }
     TextEntry {
         1 key: String = (string),
@@ -315,6 +363,7 @@ messages! {
         2 input_arg: Vec<Named> = (message, repeated),
         3 output_arg: Vec<ArgDef> = (message, repeated),
         4 attr: Vec<AttrDef> = (message, repeated),
+        17 is_stateful: bool = (bool),
     }
     ArgDef {
         1 name: String = (string),

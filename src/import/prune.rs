@@ -1,4 +1,4 @@
-//! Keeps the steps that some outputs and the writes of state need.
+//! Keeps the steps that some outputs and the effects need.
 
 use anyhow::{Context, Result, anyhow, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -25,7 +25,7 @@ fn follows_controls(steps: &[Step]) -> bool {
 pub fn needs(steps: &[Step], fed: &[Edge], outputs: &[Edge]) -> Vec<Need> {
     let (mut needs, follows_controls) = (vec![Need::Nothing; steps.len()], follows_controls(steps));
     let fed: FxHashSet<&Edge> = fed.iter().collect();
-    let writes = (0..steps.len()).filter(|&at| steps[at].writes);
+    let writes = (0..steps.len()).filter(|&at| steps[at].writes || steps[at].acts_outside);
     let outputs = outputs.iter().filter(|edge| !fed.contains(edge)).map(|edge| edge.node);
     let mut pending: Vec<(usize, Need)> = writes.chain(outputs).map(|at| (at, Need::Value)).collect();
     while let Some((at, need)) = pending.pop() {

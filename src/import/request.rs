@@ -6,6 +6,7 @@ use super::effects::{is_variable, is_writer};
 use super::misspelling::suggesting;
 use super::model::{Model, Reference};
 use super::node_def::NodeDef;
+use super::objects::call_of_signature;
 use super::proto::{SignatureEntry, TensorInfo, TensorInfoEntry};
 use super::{Catalog, Selection};
 use crate::diagnostic::{Diagnostic, quoted_list};
@@ -26,10 +27,23 @@ pub struct Request {
     pub key: String,
     pub inputs: Vec<End>,
     pub outputs: Vec<End>,
+    /// The node to run for a signature that has no outputs.
+    pub call: Option<String>,
+    /// Whether it is one of the model's signatures, uncut.
+    pub is_signature: bool,
     /// Whether placeholders that the outputs need become inputs too.
     pub finds_inputs: bool,
+    /// Whether it will never run, so that effects outside the model do not matter.
+    pub wants_only_types: bool,
     /// The signature that is being cut. It names found inputs, and its calls hold the nodes that the top level lacks.
     pub whole: Option<Box<Request>>,
+}
+
+impl Request {
+    /// The signature that it is, or is cut from.
+    pub fn signature(&self) -> Option<&Request> {
+        self.whole.as_deref().or(self.is_signature.then_some(self))
+    }
 }
 
 impl End {
@@ -46,25 +60,35 @@ pub fn is_placeholder(node: &NodeDef) -> bool {
 pub fn requests(model: &Model, selection: &Selection, catalog: &dyn Catalog) -> Result<Vec<Request>> {
     let signatures = signatures(model, &selection.signatures)?;
     if selection.inputs.is_empty() && selection.outputs.is_empty() && !signatures.is_empty() {
-        return signatures.into_iter().map(of_signature).collect();
+        return signatures.into_iter().map(|entry| of_signature(model, entry)).collect();
     }
     if selection.signatures.len() > 1 {
         let error = Diagnostic::new("bad-selection", "--inputs and --outputs cut one signature, but several are named");
         bail!(error.help("give --signature once"));
     }
-    let whole = signatures.first().map(|entry| of_signature(entry)).transpose()?;
-    let named = |names: &[String], known: Option<&Vec<End>>| -> Vec<End> {
+    let whole = signatures.first().map(|entry| of_signature(model, entry)).transpose()?;
+    let named = |names: &[String], known: Option<&Vec<End>>| -> Result<Vec<End>> {
         let in_signature = |name: &String| known?.iter().find(|end| end.port.name == *name).cloned();
-        names.iter().map(|name| in_signature(name).unwrap_or_else(|| End::named(name))).collect()
+        names.iter().map(|name| in_signature(name).map_or_else(|| tensor_named(name), Ok)).collect()
     };
-    let inputs = named(&selection.inputs, whole.as_ref().map(|whole| &whole.inputs));
+    let inputs = named(&selection.inputs, whole.as_ref().map(|whole| &whole.inputs))?;
     let outputs = match (&selection.outputs[..], &whole) {
         ([], Some(whole)) => whole.outputs.clone(),
-        ([], None) => named(&likely_outputs(model, &selection.inputs, catalog)?, None),
-        (names, _) => named(names, whole.as_ref().map(|whole| &whole.outputs)),
+        ([], None) => named(&likely_outputs(model, &selection.inputs, catalog)?, None)?,
+        (names, _) => named(names, whole.as_ref().map(|whole| &whole.outputs))?,
     };
     let key = selection.signatures.first().map_or(DEFAULT_SIGNATURE, |key| key).to_owned();
-    Ok(vec![Request { key, finds_inputs: inputs.is_empty(), inputs, outputs, whole: whole.map(Box::new) }])
+    let finds_inputs = inputs.is_empty();
+    Ok(vec![Request { key, finds_inputs, inputs, outputs, whole: whole.map(Box::new), ..Request::default() }])
+}
+
+fn tensor_named(name: &str) -> Result<End> {
+    let reference = Reference::parse(name);
+    if reference.group.is_some() || reference.is_control {
+        let error = Diagnostic::new("bad-selection", format!("`{name}` is not the name of a tensor"));
+        bail!(error.help("write a node's name, and after it `:1` for its second output"));
+    }
+    Ok(End::named(name))
 }
 
 fn signatures<'m>(model: &'m Model, wanted: &[String]) -> Result<Vec<&'m SignatureEntry>> {
@@ -81,7 +105,7 @@ fn signatures<'m>(model: &'m Model, wanted: &[String]) -> Result<Vec<&'m Signatu
     Ok(all)
 }
 
-fn of_signature(entry: &SignatureEntry) -> Result<Request> {
+fn of_signature(model: &Model, entry: &SignatureEntry) -> Result<Request> {
     let end = |listed: TensorInfoEntry| {
         let declared = listed.value.unwrap_or_default();
         if declared.name.is_empty() {
@@ -95,8 +119,14 @@ fn of_signature(entry: &SignatureEntry) -> Result<Request> {
         listed.into_iter().map(end).collect::<Result<_>>()
     };
     let signature = entry.value.clone().unwrap_or_default();
-    let (inputs, outputs) = (sorted(signature.inputs)?, sorted(signature.outputs)?);
-    Ok(Request { key: entry.key.clone(), inputs, outputs, ..Request::default() })
+    Ok(Request {
+        key: entry.key.clone(),
+        call: signature.outputs.is_empty().then(|| call_of_signature(model, &entry.key)).flatten(),
+        inputs: sorted(signature.inputs)?,
+        outputs: sorted(signature.outputs)?,
+        is_signature: true,
+        ..Request::default()
+    })
 }
 
 /// The tensors that nothing reads, in the file's order. Those that follow from the inputs are preferred.

@@ -15,7 +15,11 @@ pub struct Step<'m> {
     pub inputs: Vec<Edge>,
     pub controls: Vec<Edge>,
     pub bodies: Vec<Body<'m>>,
+    /// Whether it may change a variable or a table.
     pub writes: bool,
+    pub acts_outside: bool,
+    /// Whether something waits for it to have run.
+    pub is_awaited: bool,
     /// Whether its users name several outputs whose order nothing tells.
     pub has_unknown_outputs: bool,
 }
@@ -30,8 +34,18 @@ pub struct Body<'m> {
 
 impl<'m> Step<'m> {
     pub fn new(name: Name, node: &'m NodeDef, inputs: Vec<Edge>) -> Self {
-        let (controls, bodies) = Default::default();
-        Self { name, node, op: &node.op, inputs, controls, bodies, writes: false, has_unknown_outputs: false }
+        Self {
+            name,
+            node,
+            op: &node.op,
+            inputs,
+            controls: Vec::new(),
+            bodies: Vec::new(),
+            writes: false,
+            acts_outside: false,
+            is_awaited: false,
+            has_unknown_outputs: false,
+        }
     }
 
     /// Stands for a tensor that is given.

@@ -75,6 +75,8 @@ pub struct Variables<'m> {
     prefix: Option<PathBuf>,
     traced: Option<(Option<Checkpoint<'m>>, Starts)>,
     is_initialized: bool,
+    /// Whether any value has come from the checkpoint.
+    reads_checkpoint: bool,
     values: FxHashMap<VariableId, Tensor>,
     /// The same values by the address of a node, once they are known to suit that node.
     checked: FxHashMap<usize, Tensor>,
@@ -89,8 +91,34 @@ impl<'m> Variables<'m> {
         folder: PathBuf,
         prefix: Option<PathBuf>,
     ) -> Self {
-        let (values, checked, fillers) = Default::default();
-        Self { model, catalog, storage, folder, prefix, traced: None, is_initialized: false, values, checked, fillers }
+        Self {
+            model,
+            catalog,
+            storage,
+            folder,
+            prefix,
+            traced: None,
+            is_initialized: false,
+            reads_checkpoint: false,
+            values: FxHashMap::default(),
+            checked: FxHashMap::default(),
+            fillers: Fillers::default(),
+        }
+    }
+
+    /// Refuses a checkpoint that the user named, if nothing has been taken from it.
+    pub fn check_checkpoint_is_used(&self) -> Result<()> {
+        let Some(prefix) = self.prefix.as_ref().filter(|_| !self.reads_checkpoint) else { return Ok(()) };
+        let why = match self.model.nodes.values().any(is_variable) {
+            true => "the outputs need no variable from it",
+            false => "the graph is frozen, and holds its own weights",
+        };
+        let mut error = Diagnostic::new("unused-checkpoint", format!("--checkpoint has no effect: {why}"));
+        if let Err(fault) = Checkpoint::open(prefix, self.storage) {
+            let fault = Diagnostic::from_error("bad-checkpoint", fault);
+            error = error.note(format!("nor can `{}` be read: {}", prefix.display(), fault.message));
+        }
+        bail!(error.help("leave out --checkpoint, or convert the graph that still has its variables"))
     }
 
     /// Whether the model has variables and says how to restore them.
@@ -124,6 +152,7 @@ impl<'m> Variables<'m> {
                 starts.entry(VariableId::of(variable)?).or_insert(start);
             }
         }
+        self.reads_checkpoint |= ids.iter().any(|id| matches!(starts.get(id), None | Some(Start::Restored { .. })));
         let (known, by_name) = (&self.values, restore_op(self.model).is_none());
         let value = |(step, id): (&&Step, &VariableId)| {
             let value =

@@ -3,12 +3,13 @@
 use indexmap::IndexMap;
 
 use crate::diagnostic::{Diagnostic, Diagnostics, counted, join, quoted_list};
-use crate::import::Node;
+use crate::import::{Node, STAND_IN_PREFIX};
 use crate::ir::Name;
 
 pub struct Fault {
     pub node: Name,
     pub op: Name,
+    pub acts_outside: bool,
     pub excerpt: Option<String>,
     /// The inputs at which the graph could end instead.
     pub cut_points: Vec<Name>,
@@ -19,7 +20,14 @@ pub struct Fault {
 impl Fault {
     pub fn new(node: &Node, error: Option<anyhow::Error>) -> Self {
         let error = error.map(|error| Diagnostic::from_error("bad-operands", error));
-        Self { node: node.name.clone(), op: node.op.clone(), excerpt: None, cut_points: Vec::new(), error }
+        Self {
+            node: node.name.clone(),
+            op: node.op.clone(),
+            acts_outside: node.only_acts_outside,
+            excerpt: None,
+            cut_points: Vec::new(),
+            error,
+        }
     }
 }
 
@@ -60,16 +68,29 @@ impl Faults {
     }
 }
 
+fn unsupported(fault: &Fault, count: usize) -> Diagnostic {
+    let stood_for = fault.op.strip_prefix(STAND_IN_PREFIX);
+    let op = stood_for.unwrap_or(&fault.op);
+    let mut error =
+        Diagnostic::new("unsupported-op", format!("TFLite has no builtin for `{op}` ({})", counted(count, "node")));
+    if stood_for.is_some() {
+        error = error.note("a function stands for it by the attribute `_implements`, and its body may be a mere dummy");
+        error = error.note("to convert the body itself, export the function without `experimental_implements`");
+    }
+    if fault.acts_outside {
+        error = error.note("it has an effect outside the model, which would be lost");
+        error = error.help("export the model without it, or convert only the other signatures with --signature");
+    }
+    error.note(match super::foreign::is_in_flex(&fault.op) {
+        true => "--allow-select-tf-ops keeps it as a Flex operator, which needs TensorFlow's kernels in the app",
+        false => "--allow-custom-ops keeps it as a custom operator, whose kernel the app must supply",
+    })
+}
+
 fn describe(group: &[&Fault]) -> Diagnostic {
-    let (first, others) = (&group[0], &group[1..]);
-    let unsupported = || {
-        let message = format!("TFLite has no builtin for `{}` ({})", first.op, counted(group.len(), "node"));
-        Diagnostic::new("unsupported-op", message).note(match super::foreign::is_in_flex(&first.op) {
-            true => "--allow-select-tf-ops keeps it as a Flex operator, which needs TensorFlow's kernels in the app",
-            false => "--allow-custom-ops keeps it as a custom operator, whose kernel the app must supply",
-        })
-    };
-    let mut diagnostic = first.error.clone().unwrap_or_else(unsupported).at_node(&first.node);
+    let first = group[0];
+    let others = &group[1..];
+    let mut diagnostic = first.error.clone().unwrap_or_else(|| unsupported(first, group.len())).at_node(&first.node);
     diagnostic.excerpt = diagnostic.excerpt.or(first.excerpt.clone());
     if !others.is_empty() {
         diagnostic = diagnostic.note(format!("also at {}", quoted_list(others.iter().map(|fault| &fault.node))));

@@ -3,11 +3,12 @@
 use anyhow::{Context, Result};
 use flexbuffers::{MapBuilder, VectorBuilder};
 
-use super::find;
+use super::ops::search::detection;
+use super::{Attrs, find};
 use crate::diagnostic::Diagnostic;
-use crate::import::{Attr, Fallbacks, Foreign, Node};
+use crate::import::{Attr, Fallbacks, Foreign, Node, STAND_IN_PREFIX};
 use crate::ir::{Builder, Type, Value, Values, tfl};
-use crate::tensor::DType;
+use crate::kernels::Detection;
 
 /// Whether the Flex runtime is built with a kernel for the op.
 pub fn is_in_flex(op: &str) -> bool {
@@ -16,24 +17,24 @@ pub fn is_in_flex(op: &str) -> bool {
 
 /// `None` if the flags allow no such operator for this node.
 pub fn emit(b: &mut Builder, node: &Node, inputs: &[Value], allowed: Fallbacks) -> Option<Result<Values>> {
-    let foreign = node.foreign.as_deref().filter(|_| !node.writes && node.bodies.is_empty())?;
+    let writes_variables = node.writes && !node.only_acts_outside;
+    let foreign = node.foreign.as_deref().filter(|_| !writes_variables && node.bodies.is_empty())?;
+    let op = node.op.strip_prefix(STAND_IN_PREFIX).unwrap_or(&node.op);
     let (name, options) = match allowed {
         Fallbacks { flex: true, .. } if is_in_flex(&node.op) => {
             (format!("Flex{}", node.op), flex_options(node, foreign))
         }
-        Fallbacks { custom: true, .. } => (node.op.to_string(), custom_options(foreign)),
+        Fallbacks { custom: true, .. } => (op.to_owned(), custom_options(foreign)),
         _ => return None,
     };
-    Some(
-        output_types(b, node, foreign, inputs)
-            .and_then(|types| b.emit_all(tfl::Custom::new(name, options, &types), inputs)),
-    )
+    let operator = |types: Vec<Type>| tfl::Custom { writes: node.writes, ..tfl::Custom::new(name, options, &types) };
+    Some(output_types(b, node, foreign, inputs).and_then(|types| b.emit_all(operator(types), inputs)))
 }
 
 fn output_types(b: &Builder, node: &Node, foreign: &Foreign, inputs: &[Value]) -> Result<Vec<Type>> {
     let first = || inputs.first().map(|&input| b[input].ty.clone());
     let known = match (&foreign.dtypes, &foreign.shapes) {
-        _ if &*node.op == "TFLite_Detection_PostProcess" => detections(node),
+        _ if &*node.op == Detection::NAME => return detection::custom_types(&mut Attrs::new(&node.attrs), b, inputs),
         _ if find(&node.op).is_some_and(|row| row.keeps_type) => first().map(|ty| vec![ty]),
         (Some(dtypes), Some(shapes)) if dtypes.len() == shapes.len() => {
             Some(dtypes.iter().zip(shapes).map(|(&dtype, sizes)| Type::declared(dtype, sizes)).collect())
@@ -47,17 +48,6 @@ fn output_types(b: &Builder, node: &Node, foreign: &Foreign, inputs: &[Value]) -
         )
         .help("convert it as a SavedModel, or give the node the attributes `_output_types` and `_output_shapes`"),
     )
-}
-
-/// The boxes, classes, scores and count that LiteRT's own custom kernel gives. Models declare these wrongly or not at all.
-fn detections(node: &Node) -> Option<Vec<Type>> {
-    let (&Attr::Int(boxes), &Attr::Int(classes)) =
-        (node.attr("max_detections")?, node.attr("max_classes_per_detection")?)
-    else {
-        return None;
-    };
-    let count = boxes.checked_mul(classes)?;
-    Some([&[1, count, 4][..], &[1, count], &[1, count], &[1]].map(|sizes| Type::declared(DType::F32, sizes)).into())
 }
 
 /// A FlexBuffer vector of two strings. The second is not UTF-8, which the library's strings must be, so it is built as

@@ -10,7 +10,7 @@ use super::{Op, Structure, TfOp, find, foreign, gradients, whole_numbers};
 use crate::diagnostic::{Diagnostic, Diagnostics, join};
 use crate::import::{Catalog, Edge, Fallbacks, Graph, Node, Source, passes_on};
 use crate::ir::{self, Builder, Effect, Type, Value, Values};
-use crate::kernels;
+use crate::kernels::{self, Detection};
 use crate::tensor::Tensor;
 
 /// A loop's body is lowered several times, so deeply nested loops could take for ever.
@@ -46,6 +46,10 @@ pub struct OpCatalog;
 impl Catalog for OpCatalog {
     fn output_names(&self, op: &str) -> &[&'static str] {
         find(op).map_or(&[], |row| row.outputs)
+    }
+
+    fn is_stock_op(&self, op: &str) -> bool {
+        find(op).is_some() || foreign::is_in_flex(op)
     }
 
     fn output_type(&self, graph: &Graph) -> Option<Type> {
@@ -136,10 +140,14 @@ impl<'a> Lowering<'a> {
     }
 
     fn node_or_fallback(&mut self, scope: &mut Scope, node: &Node, inputs: &[Item]) -> Result<Items, Failure> {
-        self.node(scope, node, inputs).or_else(|failure| {
+        let Fallbacks { custom, flex, detection } = self.source.fallbacks;
+        let stays_custom =
+            detection && &*node.op == Detection::NAME && inputs.iter().all(|input| input.poison().is_none());
+        let lowered = if stays_custom { Err(Failure::Unsupported) } else { self.node(scope, node, inputs) };
+        lowered.or_else(|failure| {
             // A custom operator is for an op that we lack. Flex also takes the forms of an op that we refuse.
-            let Fallbacks { custom, flex } = self.source.fallbacks;
-            let allowed = Fallbacks { custom: custom && matches!(failure, Failure::Unsupported), flex };
+            let custom = stays_custom || custom && matches!(failure, Failure::Unsupported);
+            let allowed = Fallbacks { custom, flex, detection };
             if node.foreign.is_none() || inputs.iter().any(|input| input.poison().is_some()) {
                 return Err(failure);
             }

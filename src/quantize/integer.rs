@@ -9,6 +9,7 @@ use super::weights::Weights;
 use super::{Mode, Options, Outcome, Reason, storage};
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Facts, Graph, Name, Node, Op, Scales, Value, tfl};
+use crate::kernels::Detection;
 use crate::tensor::{DType, Tensor};
 
 /// Kernels rescale by a factor in fixed point, which must stay below this.
@@ -52,7 +53,7 @@ pub fn convert(
     let mut graph = c.graph;
     graph.drop_dead_nodes();
     for (depth, inner) in graph.with_subgraphs().into_iter().enumerate() {
-        for node in inner.nodes().iter().filter(|node| handles_floats(inner, node)) {
+        for node in inner.nodes().iter().filter(|node| handles_floats(inner, node) && !is_detection(node)) {
             let reason =
                 if depth == 0 { reasons.get(&node.outputs.first().copied()) } else { Some(&Reason::InSubgraph) };
             reason.into_iter().for_each(|&reason| outcome.stays_float(node, reason));
@@ -62,6 +63,11 @@ pub fn convert(
     let (dynamic, mut unlisted) = (Options { mode: Mode::Dynamic, ..options.clone() }, outcome.clone());
     graph.change_subgraphs(|inner, _| storage::shrink_weights(inner, &dynamic, weights, &mut unlisted))?;
     Ok(graph)
+}
+
+/// An integer detector ends in this operator too, and its apps expect floats from it.
+fn is_detection(node: &Node) -> bool {
+    matches!(&node.op, Op::Custom(custom) if custom.name == Detection::NAME)
 }
 
 fn handles_floats(graph: &Graph, node: &Node) -> bool {
@@ -138,7 +144,8 @@ impl Converter<'_> {
 
     fn output(&mut self, value: Value, dtype: Option<DType>) -> Result<Value> {
         self.origin = self.old.producer(value).map(|node| node.origin.clone()).unwrap_or_default();
-        let Some(dtype) = dtype.filter(|_| self.old[value].dtype == DType::F32) else {
+        let is_detected = self.old.producer(value).is_some_and(is_detection);
+        let Some(dtype) = dtype.filter(|_| self.old[value].dtype == DType::F32 && !is_detected) else {
             return Ok(self.form(value, None));
         };
         let grid = self.end_grid(value, "output")?;

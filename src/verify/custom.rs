@@ -1,4 +1,4 @@
-//! Sets aside the outputs that hang on custom or Flex operators, which neither side can run.
+//! Sets aside the outputs that hang on custom or Flex operators, where neither side can run those.
 
 use std::collections::BTreeSet;
 
@@ -7,8 +7,13 @@ use crate::diagnostic::quoted_list;
 use crate::import::{self, Edge};
 use crate::ir::{Builder, Effect, Graph, Op};
 
+fn unrunnable(op: &Op) -> Option<&str> {
+    let Op::Custom(custom) = op else { return None };
+    (!custom.can_run()).then_some(&custom.name)
+}
+
 fn custom_names(op: &Op) -> BTreeSet<String> {
-    let name = |op: &Op| if let Op::Custom(custom) = op { Some(custom.name.clone()) } else { None };
+    let name = |op: &Op| unrunnable(op).map(str::to_owned);
     let inner: Vec<String> = op
         .subgraphs()
         .flat_map(|graph| graph.all_nodes().filter_map(|node| name(&node.op)).collect::<Vec<_>>())
@@ -25,9 +30,11 @@ pub struct Remainder {
 }
 
 pub fn set_aside(pair: &Pair) -> Option<Remainder> {
-    let (graph, mut names) = (&pair.graph, BTreeSet::new());
-    graph.all_nodes().find(|node| matches!(node.op, Op::Custom(_)))?;
-    let (mut tainted, mut taints_state) = (vec![false; graph.value_count()], false);
+    let graph = &pair.graph;
+    graph.all_nodes().find_map(|node| unrunnable(&node.op))?;
+    let mut names = BTreeSet::new();
+    let mut tainted = vec![false; graph.value_count()];
+    let mut taints_state = false;
     for node in graph.nodes() {
         let own = custom_names(&node.op);
         let is_tainted = !own.is_empty() || node.inputs.iter().any(|input| tainted[input.index()]);
@@ -37,7 +44,11 @@ pub fn set_aside(pair: &Pair) -> Option<Remainder> {
     }
     let (kept, lost): (Vec<usize>, Vec<usize>) =
         (0..graph.outputs.len()).partition(|&at| !taints_state && !tainted[graph.outputs[at].index()]);
-    let (source, lost) = (pair.source, quoted_list(lost.iter().map(|&at| &pair.source.outputs[at].name)));
+    let source = pair.source;
+    let lost = match &lost[..] {
+        [] => "the effects".into(),
+        _ => quoted_list(lost.iter().map(|&at| &source.outputs[at].name)),
+    };
     Some(Remainder {
         source: import::Signature {
             key: source.key.clone(),
@@ -51,7 +62,8 @@ pub fn set_aside(pair: &Pair) -> Option<Remainder> {
 }
 
 fn needed_part(graph: &import::Graph, outputs: Vec<Edge>) -> import::Graph {
-    let roots = (0..graph.nodes.len()).filter(|&at| at < graph.inputs.len() || graph.nodes[at].writes);
+    let writes_variables = |node: &import::Node| node.writes && !node.only_acts_outside;
+    let roots = (0..graph.nodes.len()).filter(|&at| at < graph.inputs.len() || writes_variables(&graph.nodes[at]));
     let (mut pending, mut needed): (Vec<usize>, _) =
         (roots.chain(outputs.iter().map(|edge| edge.node)).collect(), BTreeSet::new());
     while let Some(at) = pending.pop() {

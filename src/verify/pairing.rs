@@ -20,7 +20,9 @@ pub fn pair(source: &Source, model: Model) -> Result<Vec<Pair<'_>>, String> {
     let (keys, mut files) = (quoted_list(model.signatures.iter().map(|signature| &signature.key)), model.signatures);
     let unnamed = files.iter().position(|signature| signature.key.is_empty());
     let mut pairs = Vec::new();
-    for signature in source.signatures.iter().take(if unnamed.is_some() { 1 } else { usize::MAX }) {
+    // A file without signatures stands for the default one, or else for the first.
+    let default = source.signatures.iter().position(|signature| signature.key == "serving_default").unwrap_or(0);
+    for (_, signature) in source.signatures.iter().enumerate().filter(|(at, _)| unnamed.is_none() || *at == default) {
         let at = unnamed.or_else(|| files.iter().position(|file| file.key == signature.key));
         let at = at.ok_or_else(|| format!("the file has no signature `{}`; it has {keys}", signature.key))?;
         pairs.push(Pair { source: signature, graph: reordered(signature, files.remove(at))? });
@@ -31,7 +33,7 @@ pub fn pair(source: &Source, model: Model) -> Result<Vec<Pair<'_>>, String> {
 fn reordered(source: &import::Signature, file: ir::Signature) -> Result<Graph, String> {
     let order = |side: &str, wanted: &[Port], ports: &[Port], values: &[Value]| {
         let by_name = wanted.iter().map(|wanted| Some(values[ports.iter().position(|port| port.name == wanted.name)?]));
-        let found = if file.key.is_empty() { Some(values.to_vec()) } else { by_name.collect() };
+        let found = if file.key.is_empty() { Some(by_tensor_name(wanted, ports, values)) } else { by_name.collect() };
         let found = found.filter(|_| wanted.len() == ports.len());
         found.ok_or_else(|| format!("the file's {side} are {}, but the model's are {}", names(ports), names(wanted)))
     };
@@ -39,6 +41,15 @@ fn reordered(source: &import::Signature, file: ir::Signature) -> Result<Graph, S
     graph.inputs = order("inputs", &source.inputs, &file.inputs, &graph.inputs)?;
     graph.outputs = order("outputs", &source.outputs, &file.outputs, &graph.outputs)?;
     Ok(with_float_ends(graph, &source.graph.inputs))
+}
+
+/// Where the tensors' names do not tell which is which, their positions do.
+fn by_tensor_name(wanted: &[Port], tensors: &[Port], values: &[Value]) -> Vec<Value> {
+    let mut found = values.to_vec();
+    for (at, &value) in import::positions_of_tensors(tensors, wanted).into_iter().flatten().zip(values) {
+        found[at] = value;
+    }
+    found
 }
 
 impl Pair<'_> {

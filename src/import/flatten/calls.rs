@@ -36,8 +36,21 @@ impl<'m> Inliner<'m> {
     fn inline(&mut self, function: &'m Function, mut scope: Scope<'m>) -> Result<Vec<Edge>> {
         let (name, wanted, given) = (&function.name, function.arguments.len(), scope.arguments.len());
         ensure!(wanted == given, "the function `{name}` takes {wanted} arguments, but is given {given}");
+        if let Some(node) = &function.stand_in {
+            let step = Step::new([&scope.prefix, &*node.name].concat().into(), node, scope.arguments);
+            let node = self.push(Step { controls: Vec::from_iter(scope.gate), ..step });
+            return Ok((0..function.results.len()).map(|output| Edge { node, output }).collect());
+        }
         self.steps.reserve(function.nodes.len());
         self.run(&mut scope, (0..function.nodes.len()).rev().collect())?;
+        // Where the file describes its ops, that already tells which have effects.
+        if self.model.ops.is_empty() {
+            for at in function.awaited() {
+                if let State::Step(step) = scope.states[at] {
+                    self.steps[step].is_awaited = true;
+                }
+            }
+        }
         function.results.values().map(|tensor| self.fetch(&mut scope, Reference::parse(tensor))).collect()
     }
 

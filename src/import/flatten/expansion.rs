@@ -92,7 +92,7 @@ impl<'m> Expansion<'m> {
 
     /// `depth` counts the calls around this one.
     fn extent(&mut self, model: &'m Model, function: &'m Function, depth: usize) -> Result<Extent> {
-        let Function { name, nodes, arguments, results } = function;
+        let Function { name, nodes, arguments, results, .. } = function;
         let known = self.extents.get(&**name).copied();
         if let Some(None) = known {
             let error = Diagnostic::new("recursion", format!("the function `{name}` is recursive: it calls itself"));

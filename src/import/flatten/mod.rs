@@ -123,6 +123,12 @@ impl<'m> Flattener<'m> {
         self.inliner.run(&mut self.top, vec![at])
     }
 
+    /// Whether the node that gives a top-level tensor is among the steps.
+    pub fn has_run(&self, tensor: &str) -> bool {
+        let at = self.top.nodes.get_index_of(Reference::parse(tensor).node);
+        at.is_some_and(|at| !matches!(self.top.states[at], State::New))
+    }
+
     /// How many nodes calls have added.
     pub fn inlined(&self) -> usize {
         self.inliner.expansion.nodes
@@ -230,6 +236,7 @@ impl<'m> Inliner<'m> {
                 return Ok(Lookup::Ran(edges.clone()));
             }
             &State::Step(step) | &State::Forwards(_, Some(step)) if reference.is_control => {
+                self.steps[step].is_awaited = true;
                 // A Switch runs whichever way it goes.
                 let is_switch = Dataflow::of(&node.op) == Some(Dataflow::Switch);
                 let inputs = self.steps[step].inputs.iter().take(2).copied();
@@ -258,7 +265,7 @@ impl<'m> Inliner<'m> {
         let names = self.catalog.output_names(&node.op);
         let start = if self.model.has_function(&node.op) {
             self.model.function(&node.op)?.results.get_index_of(group)
-        } else if !names.is_empty() {
+        } else if names.contains(&group) || !names.is_empty() && !self.model.ops.contains_key(&*node.op) {
             names.iter().position(|name| *name == group)
         } else if let Some(op) = self.model.ops.get(&*node.op) {
             let mut start = 0;

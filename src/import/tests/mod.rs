@@ -17,6 +17,10 @@ impl Catalog for TestCatalog {
         if op == "TopKV2" { &["values", "indices"] } else { &[] }
     }
 
+    fn is_stock_op(&self, op: &str) -> bool {
+        !op.contains("Custom")
+    }
+
     fn output_type(&self, graph: &Graph) -> Option<Type> {
         graph.inputs.first().cloned()
     }

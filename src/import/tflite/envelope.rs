@@ -64,7 +64,7 @@ impl Envelope {
     }
 }
 
-fn placement(reader: &Reader, described: Option<&Table>) -> Result<Placement> {
+pub(super) fn placement(reader: &Reader, described: Option<&Table>) -> Result<Placement> {
     let index = described.map_or(Ok(0), |table| table.scalar(signature::SUBGRAPH, 0u32))?;
     let order = |ports: u16, ends: u16| -> Result<Vec<usize>> {
         let ends: Vec<u32> = item(&reader.subgraphs, index, "subgraph")?.scalars(ends)?;

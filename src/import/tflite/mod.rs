@@ -1,6 +1,7 @@
 //! Reads `.tflite` files, ours or another converter's. Types are taken from the file, and nothing is inferred.
 
 mod envelope;
+mod layout;
 mod table;
 mod tensors;
 
@@ -11,6 +12,7 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 pub use envelope::{Envelope, Placement, read_part};
+pub use layout::layouts;
 use rustc_hash::{FxHashMap, FxHashSet};
 use table::{File, Table};
 

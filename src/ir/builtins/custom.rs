@@ -1,15 +1,22 @@
 //! Operators that another runtime or the application supplies.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::{Semantics, tfl};
+use super::{Semantics, custom_options, tfl};
 use crate::ir::{Facts, Type};
+use crate::kernels::Detection;
 use crate::tensor::{DType, Tensor};
 
 impl tfl::Custom {
     pub fn new(name: String, options: Vec<u8>, outputs: &[Type]) -> Self {
         let encode = |ty: &Type| [ty.dtype.tflite_code().into(), ty.rank() as i64].into_iter().chain(ty.sizes());
-        Self { name, options, outputs: outputs.iter().flat_map(encode).map(|word| word as i32).collect() }
+        let outputs = outputs.iter().flat_map(encode).map(|word| word as i32).collect();
+        Self { name, options, outputs, writes: false }
+    }
+
+    /// Whether [`Semantics::run`] has a kernel for it.
+    pub fn can_run(&self) -> bool {
+        self.name == Detection::NAME
     }
 }
 
@@ -23,7 +30,10 @@ impl Semantics for tfl::Custom {
         Ok(types)
     }
 
-    fn run(&self, _: &[Tensor]) -> Result<Vec<Tensor>> {
-        bail!("tf2lite has no kernel for `{}`", self.name)
+    fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        ensure!(self.can_run(), "tf2lite has no kernel for `{}`", self.name);
+        let [offsets, scores, anchors] = inputs else { bail!("it takes 3 operands, not {}", inputs.len()) };
+        let settings = Detection::new(|name| Ok(custom_options::number(&self.options, name)))?;
+        Ok(settings.detect(offsets, scores, anchors)?.into())
     }
 }

@@ -1,6 +1,7 @@
 //! The operators. `table.rs` declares each once; the other files give their shape rules and CPU kernels by family.
 
 mod custom;
+mod custom_options;
 mod declare;
 mod devices;
 mod elementwise;
@@ -47,7 +48,9 @@ impl Op {
     }
 
     pub fn effect(&self) -> Effect {
-        self.subgraphs().fold(self.spec().effect, |effect, subgraph| effect.max(subgraph.effect()))
+        let own =
+            if let Op::Custom(tfl::Custom { writes: true, .. }) = self { Effect::Writes } else { self.spec().effect };
+        self.subgraphs().fold(own, |effect, subgraph| effect.max(subgraph.effect()))
     }
 
     /// Whether it gives the elements of its first operand, in order, in another shape.

@@ -333,7 +333,7 @@ builtins! { |op, on|
         .class(Elementwise).quant(Picks, INTS) [];
 
     /// A file holds `name` and `options` in fields of their own. `outputs` is each one's dtype, rank and sizes.
-    Custom "CUSTOM" = 32 (0..=MANY) options 0 { 0 name: String, 1 options: Vec<u8>, 2 outputs: Vec<i32> }
+    Custom "CUSTOM" = 32 (0..=MANY) options 0 { 0 name: String, 1 options: Vec<u8>, 2 outputs: Vec<i32>, 3 writes: bool }
         .effect(Varies).data(0) [1 (1, 5)];
 
     // Control flow, state and recurrence.

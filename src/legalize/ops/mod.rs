@@ -5,7 +5,7 @@ mod flow;
 mod identity;
 mod math;
 mod nn;
-mod search;
+pub(super) mod search;
 mod signal;
 mod stablehlo;
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Sorting, searching, segments, scatters and diagonals.
 
+pub mod detection;
 mod diagonal;
 mod linear_algebra;
 mod scatter;
@@ -13,7 +14,8 @@ use crate::ir::{Builder, Value, tfl};
 use crate::legalize::TfOp;
 
 pub fn ops() -> Vec<TfOp> {
-    let families = [sort::ops, segment::ops, scatter::ops, diagonal::ops, suppress::ops, linear_algebra::ops];
+    let families =
+        [sort::ops, segment::ops, scatter::ops, diagonal::ops, suppress::ops, detection::ops, linear_algebra::ops];
     families.iter().flat_map(|ops| ops()).collect()
 }
 
