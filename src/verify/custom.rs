@@ -6,6 +6,7 @@ use super::pairing::Pair;
 use crate::diagnostic::quoted_list;
 use crate::import::{self, Edge};
 use crate::ir::{Builder, Effect, Graph, Op};
+use crate::kernels::Detection;
 
 fn unrunnable(op: &Op) -> Option<&str> {
     let Op::Custom(custom) = op else { return None };
@@ -59,6 +60,19 @@ pub fn set_aside(pair: &Pair) -> Option<Remainder> {
         graph: Builder::resume(graph.clone()).finish(kept.iter().map(|&at| graph.outputs[at]).collect()),
         reason: format!("tf2lite cannot run {}, and so cannot check {lost}", quoted_list(names)),
     })
+}
+
+/// For each output, whether it follows from which boxes a detector picks. Their sorted scores hardly do.
+pub fn follow_detections(graph: &import::Graph) -> Vec<bool> {
+    const SCORES: usize = 2;
+    let mut follows = vec![false; graph.nodes.len()];
+    let carries = |follows: &[bool], edge: &Edge| {
+        follows[edge.node] || &*graph.nodes[edge.node].op == Detection::NAME && edge.output != SCORES
+    };
+    for (at, node) in graph.nodes.iter().enumerate() {
+        follows[at] = node.inputs.iter().any(|edge| carries(&follows, edge));
+    }
+    graph.outputs.iter().map(|edge| carries(&follows, edge)).collect()
 }
 
 fn needed_part(graph: &import::Graph, outputs: Vec<Edge>) -> import::Graph {

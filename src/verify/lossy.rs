@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::check::GIVE_DATA;
 use super::compare::finite_share;
+use super::custom::follow_detections;
 use super::deviation::{Deviation, percent};
 use super::inputs::{InputMaker, STYLE_COUNT};
 use super::pairing::Pair;
@@ -161,7 +162,10 @@ fn measure(sides: &mut Sides, pair: &Pair, samples: &[Vec<Tensor>], options: &Op
     });
     let mut check =
         Check::new(Verdict::Verified { largest_error: deviations.iter().map(Deviation::error).fold(0.0, f64::max) });
-    for ((port, deviation), tolerance) in pair.source.outputs.iter().zip(&deviations).zip(tolerances) {
+    let may_be_reordered = follow_detections(&pair.source.graph);
+    let mut reordered = None;
+    for (at, ((port, deviation), tolerance)) in pair.source.outputs.iter().zip(&deviations).zip(tolerances).enumerate()
+    {
         let (name, size, tolerance) = (&port.name, deviation.describe(), allowance(deviation, tolerance));
         check.notes.push(format!("output {name}: {size}"));
         if matches!(check.verdict, Verdict::Verified { .. }) {
@@ -169,12 +173,17 @@ fn measure(sides: &mut Sides, pair: &Pair, samples: &[Vec<Tensor>], options: &Op
             if deviation.error() > tolerance && deviation.discrete_count().is_some_and(|count| count < TOO_FEW) {
                 return not_verified(format!("at the output `{name}` {size}, but so few may do that by chance"));
             }
-            if deviation.error() > tolerance {
+            if deviation.error() > tolerance && may_be_reordered[at] {
+                reordered.get_or_insert(format!("`{name}` has {size}, but rounding may have reordered the detections"));
+            } else if deviation.error() > tolerance {
                 let message =
                     format!("accuracy collapses at the output `{name}`: {size} (allowed: {})", percent(tolerance));
                 (check.verdict, check.tolerance) = (Verdict::Differs { message, first: None }, Some(tolerance));
             }
         }
+    }
+    if let (Some(reason), Verdict::Verified { .. }) = (reordered, &check.verdict) {
+        check.verdict = Verdict::NotVerified { reason, remedy: "measure the detector's precision in your app" };
     }
     if options.layers || matches!(check.verdict, Verdict::Differs { .. }) {
         sides.reset();

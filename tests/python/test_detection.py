@@ -187,3 +187,12 @@ def test_an_integer_detector_gives_floats(tmp_path):
     offsets, scores = (rng.integers(0, 256, [1, 60, size], "uint8") for size in (4, 5))
     reals = {"offsets": (np.float32(offsets) - 128) / 32, "scores": np.float32(scores) / 256}
     assert_alike(call(tmp_path / "integer", {"offsets": offsets, "scores": scores}), call(tmp_path / "float", reals))
+
+
+@pytest.mark.parametrize("flags", [[], ["--allow-custom-ops"]])
+def test_detections_that_rounding_reorders_are_no_collapse(flags, tmp_path):
+    rng = np.random.default_rng(0)
+    close = {"offsets": rng.normal(0, 1, [8, 40, 4]), "logits": rng.uniform(3, 3.01, [8, 40, 4])}
+    np.savez(tmp_path / "samples.npz", **{name: np.float32(array) for name, array in close.items()})
+    words = "convert", FOLDER / "detector.zip", "-o", "out", "--quantize", "int8", "--calibration", "samples.npz"
+    assert "may have reordered the detections" in tf2lite(*words, *flags, cwd=tmp_path).stdout
