@@ -97,6 +97,7 @@ def float64_narrowed(folder: Path) -> Case:
         "in_a_loop": F(lambda a: single(repeated(lambda _, x: x * 0.9, double(a))), floats(3)),
         "in_a_variable": F(lambda a: single(total.assign_add(double(a))), floats()),
         "warped": F(warp, doubles(1, 3, 3, 1)),
+        "enlarged": F(lambda a: tf.image.resize(a, [4, 4], "nearest"), doubles(1, 2, 2, 1)),
         "complex": F(spin, doubles(3), doubles(3)),
     }
     return replace(signatures(folder, functions, keep=total, stateful=True), flags=["--narrow-float64"])

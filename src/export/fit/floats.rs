@@ -21,8 +21,14 @@ pub fn widened_dtypes(graphs: &[&Graph]) -> Vec<DType> {
 fn missing_arithmetic(graph: &Graph, node: &Node) -> Option<DType> {
     match (&node.op, missing_dtype(graph, &node.op, &node.inputs)) {
         (Op::Cast(tfl::Cast { to: C128, .. }), _) | (_, Some(C128)) => Some(C128),
+        (op, Some(F64)) if !moves_doubles(op) => Some(F64),
         (op, dtype) => dtype.filter(|dtype| dtype.is_float() && *dtype != F32 && !only_moves(op)),
     }
+}
+
+/// Whether it only moves, and can do that to the bits of float64, which it takes for int64.
+pub fn moves_doubles(op: &Op) -> bool {
+    only_moves(op) && !matches!(op, Op::ResizeNearestNeighbor(_))
 }
 
 pub fn is_double(dtype: DType) -> bool {

@@ -7,7 +7,7 @@ use digits::{Digits, LAST_WHOLE, compares, most_elements};
 use indexmap::IndexSet;
 use rustc_hash::FxHashSet;
 
-use super::floats::{is_double, only_moves};
+use super::floats::{is_double, moves_doubles, only_moves};
 use crate::diagnostic::{Diagnostic, Diagnostics, counted, quoted_list};
 use crate::import::{self, Source};
 use crate::ir::{Effect, Graph, Model, Name, Node, Op, Value, tfl};
@@ -215,7 +215,8 @@ fn of_doubles(graph: &Graph, node: &Node, operands: &[Digits]) -> Option<Vec<Dig
         let moved = data.iter().copied().reduce(Digits::or)?;
         let follows_sizes = operands.iter().all(|operand| operand.follows_sizes);
         // No dtype that the runtimes move is as wide as complex128.
-        Digits { follows_sizes, ..if has_kernel || dtype == DType::F64 { moved } else { moved.picked() } }
+        let keeps_bits = has_kernel || dtype == DType::F64 && moves_doubles(op);
+        Digits { follows_sizes, ..if keeps_bits { moved } else { moved.picked() } }
     } else if has_kernel {
         return are_faithful(graph, &node.inputs, operands).then(Vec::new);
     } else if dtype == DType::C128 {
