@@ -12,6 +12,7 @@ pub mod optimize;
 pub mod progress;
 pub mod quantize;
 pub mod runtime;
+pub mod runtimes;
 pub mod target;
 pub mod tensor;
 pub mod verify;
@@ -44,6 +45,9 @@ pub fn translate(
     let model =
         progress.stage("optimizing", || optimize::optimize(quantize::keep_trained_ranges(model, quantizing)?))?;
     let widened = export::fit::widened_dtypes(&model.graphs());
+    let is_calibrated = quantizing.is_some_and(|options| options.mode.integers().is_some());
+    let inputs = if is_calibrated { ir::analysis::Inputs::Calibrated } else { ir::analysis::Inputs::Any };
+    let model = progress.stage("guarding", || export::guards::guard(model, inputs))?;
     Ok((progress.stage("fitting", || export::prepare(target::adapt(model, device)?))?, widened))
 }
 

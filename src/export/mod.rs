@@ -4,6 +4,8 @@ mod buffers;
 mod effects;
 pub mod fit;
 mod flatbuffer;
+pub mod guards;
+mod late;
 mod loops;
 mod outputs;
 
@@ -37,9 +39,10 @@ fn prepare_graph(graph: Graph, part: Part) -> Result<Graph> {
     let mut graph = loops::add_spares(effects::keep_in_order(graph)?)?;
     graph.change_subgraphs(|inner, part| prepare_graph(inner.clone(), part))?;
     if part == Part::Branch {
-        graph = outputs::compute_late(graph)?;
+        graph = outputs::compute_late(graph, |_| true)?;
     }
-    outputs::separate(loops::clear_lstm_states(fit::fit(graph)?)?, part)
+    let graph = loops::clear_lstm_states(fit::fit(graph)?)?;
+    outputs::separate(late::prepare_when_taken(graph, part)?, part)
 }
 
 fn check_limits(graph: &Graph) -> Diagnostics {

@@ -15,34 +15,36 @@ pub fn separate(graph: Graph, part: Part) -> Result<Graph> {
         Part::Branch => graph[graph.outputs[at]].constant.is_some(),
         _ => false,
     };
-    // Python's runtime cannot read an empty output of IF.
-    let may_be_unreadable = |value: Value| {
-        let is_chosen = graph.producer(value).is_some_and(|node| matches!(node.op, Op::If(_)));
-        part == Part::Signature && is_chosen && graph[value].fixed_shape().is_none()
-    };
-    let is_shared = |(at, &value): (usize, &Value)| {
-        !stays(at) && (graph.producer(value).is_none() || !seen.insert(value) || may_be_unreadable(value))
-    };
+    let is_shared =
+        |(at, &value): (usize, &Value)| !stays(at) && (graph.producer(value).is_none() || !seen.insert(value));
     let shared: Vec<bool> = graph.outputs.iter().enumerate().map(is_shared).collect();
-    let (mut outputs, mut b) = (graph.outputs.clone(), Builder::resume(graph));
-    for (output, _) in outputs.iter_mut().zip(shared).filter(|(_, shared)| *shared) {
+    with_copies(graph, &shared)
+}
+
+/// Gives a copy in place of each output that is `chosen`.
+pub fn with_copies(graph: Graph, chosen: &[bool]) -> Result<Graph> {
+    let mut outputs = graph.outputs.clone();
+    let mut b = Builder::resume(graph);
+    for (output, _) in outputs.iter_mut().zip(chosen).filter(|(_, is_chosen)| **is_chosen) {
         b.set_origin(b.name(*output).cloned().unwrap_or_default());
         *output = copy(&mut b, *output)?;
     }
     Ok(b.finish(outputs))
 }
 
-/// The runtime computes what follows from shapes and constants while it prepares a graph, and crashes if a branch
-/// gives such a tensor. It never computes a SELECT_V2 early.
-pub fn compute_late(branch: Graph) -> Result<Graph> {
-    let mut is_late = vec![false; branch.value_count()];
-    branch.inputs.iter().for_each(|input| is_late[input.index()] = true);
-    for node in branch.nodes().iter().filter(|node| !matches!(node.op, Op::Shape(_) | Op::Rank(_))) {
+/// The runtime computes what follows from shapes and constants while it prepares a graph. It crashes if a branch gives
+/// such a tensor, and Python cannot read an empty one. It never computes a SELECT_V2 early, so each `chosen` output
+/// that might be gets one.
+pub fn compute_late(graph: Graph, chosen: impl Fn(usize) -> bool) -> Result<Graph> {
+    let mut is_late = vec![false; graph.value_count()];
+    graph.inputs.iter().for_each(|input| is_late[input.index()] = true);
+    for node in graph.nodes().iter().filter(|node| !matches!(node.op, Op::Shape(_) | Op::Rank(_))) {
         let late = node.op.effect() != Effect::Pure || node.inputs.iter().any(|input| is_late[input.index()]);
         node.outputs.iter().for_each(|output| is_late[output.index()] = late);
     }
-    let (mut outputs, mut b) = (branch.outputs.clone(), Builder::resume(branch));
-    for output in outputs.iter_mut().filter(|output| !is_late[output.index()]) {
+    let mut outputs = graph.outputs.clone();
+    let mut b = Builder::resume(graph);
+    for (_, output) in outputs.iter_mut().enumerate().filter(|(at, output)| chosen(*at) && !is_late[output.index()]) {
         if let Some(origin) = b.producer(*output).map(|node| node.origin.clone()) {
             b.set_origin(origin);
             let always = b.constant(Tensor::scalar(true));

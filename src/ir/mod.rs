@@ -1,5 +1,6 @@
 //! The intermediate representation: graphs of TFLite's builtin operators and a few internal ones.
 
+pub mod analysis;
 mod builder;
 mod builtins;
 mod constant;

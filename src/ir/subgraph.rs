@@ -93,7 +93,7 @@ impl Op {
     }
 
     /// The subgraphs that passes may replace. The initializer is not one: every signature must name the same.
-    fn own_subgraphs(&mut self) -> Option<[(&mut Subgraph, Part); 2]> {
+    pub fn own_subgraphs(&mut self) -> Option<[(&mut Subgraph, Part); 2]> {
         match self {
             Op::If(op) => Some([(&mut op.then, Part::Branch), (&mut op.otherwise, Part::Branch)]),
             Op::While(op) => Some([(&mut op.condition, Part::LoopCondition), (&mut op.body, Part::LoopBody)]),

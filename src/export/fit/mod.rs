@@ -103,6 +103,6 @@ fn emit_changed(
     b.emit_all(op.clone(), operands)
 }
 
-fn one(output: Value) -> Values {
+pub(super) fn one(output: Value) -> Values {
     Values::from_slice(&[output])
 }

@@ -41,7 +41,6 @@ impl Op for Reduce {
         let sums_parts = b[x].dtype.is_complex() && matches!(self.meaning, Reduction::Sum | Reduction::Mean);
         ensure!(suits || sums_parts, "{} cannot reduce {}", self.operator.name(), b[x].ty);
         let mut result = emit_reduction(b, self.operator.clone(), x, axes)?;
-        // The runtimes differ on what no elements reduce to, and one leaves the result unwritten.
         if b[x].element_count() == Dim::Known(0) {
             let neutral = b.constant(kernels::reduce(self.meaning, &Tensor::zeros(b[x].dtype, &[0])?, &[0], false)?);
             result = b.broadcast_like(neutral, result)?;

@@ -74,7 +74,10 @@ fn of_reals(b: &mut Builder, x: Value, length: usize, count: usize) -> Result<Pa
         return Ok([real, b.mul(imaginary, signs)?]);
     }
     if length > MOST_TABLED {
-        return by_convolution(b, x, length, count);
+        // Rounding errors would give the real terms an imaginary part, whose sign decides their phase.
+        let [real, imaginary] = by_convolution(b, x, length, count)?;
+        let is_real = b.constant(Tensor::vector((0..count).map(|k| (2 * k).is_multiple_of(length)).collect()));
+        return Ok([real, b.formula([imaginary, is_real], |[imaginary, is_real]| imaginary.unless(is_real, 0.0))?]);
     }
     let size = b[x].shape[last].known().map_or(length, |size| length.min(size as usize));
     let (x, roots) = (with_size(b, x, 1, size)?, kernels::roots_of_unity(length));

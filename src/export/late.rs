@@ -1,0 +1,73 @@
+//! Keeps the runtime from checking the shapes in a branch that is not taken, or in a loop that never runs.
+//!
+//! It prepares every subgraph beforehand, as far as the first operator whose shape it cannot know yet. So a branch that
+//! guards against a shape on which the other fails needs such an operator at the start of that other.
+
+use anyhow::Result;
+use rustc_hash::FxHashSet;
+
+use crate::ir::{Class, Constant, Dim, Facts, Graph, Node, Op, Part, Type, Value, tfl};
+use crate::tensor::{DType, Tensor};
+
+/// Whether a node takes a fixed number of elements from an axis that may have fewer.
+fn needs_elements(graph: &Graph, node: &Node) -> bool {
+    let is_picking = matches!(node.op, Op::ArgMax(_) | Op::ArgMin(_) | Op::TopKV2(_) | Op::Slice(_) | Op::Squeeze(_));
+    let is_used_up = |dim: &Dim| dim.known().is_none() && !graph[node.outputs[0]].shape.contains(dim);
+    is_picking
+        && node.inputs[1..].iter().all(|&x| graph[x].constant.is_some())
+        && graph[node.inputs[0]].shape.iter().any(is_used_up)
+}
+
+/// Whether some open size could make a node fail while it is prepared.
+fn checks_shapes(graph: &Graph, node: &Node) -> bool {
+    let is_open = |&x: &Value| graph[x].fixed_shape().is_none();
+    let has_one_shape = |x: &Value| graph[*x].rank() == 0 || graph[*x].shape == graph[node.outputs[0]].shape;
+    let takes_any = match node.op.spec().class {
+        Class::Elementwise => node.inputs.iter().all(has_one_shape),
+        Class::Reduces => true,
+        _ => matches!(node.op, Op::Shape(_) | Op::FullyConnected(_) | Op::Transpose(_) | Op::Gather(_)),
+    };
+    !takes_any && node.inputs.iter().any(is_open)
+}
+
+/// `graph` has been fitted, and plays `part`.
+pub fn prepare_when_taken(mut graph: Graph, part: Part) -> Result<Graph> {
+    // A choice between branches guards against no shape if it reads none, and the sizes are those that the caller gave.
+    let reads_shapes = graph.nodes().iter().any(|node| matches!(node.op, Op::Shape(_) | Op::Where(_) | Op::Range(_)));
+    let has_only_given_sizes = || {
+        let given: FxHashSet<&Dim> = graph.inputs.iter().flat_map(|&input| &graph[input].shape).collect();
+        let choices = graph.nodes().iter().filter(|node| matches!(node.op, Op::If(_)));
+        let mut sizes = choices.flat_map(|node| &node.inputs).flat_map(|&x| &graph[x].shape);
+        sizes.all(|dim| dim.known().is_some() || given.contains(dim))
+    };
+    let may_guard = part != Part::Signature || reads_shapes || !has_only_given_sizes();
+    graph.change_subgraphs(|inner, part| {
+        let may_fail = match part {
+            Part::Branch => may_guard && inner.nodes().iter().any(|node| checks_shapes(inner, node)),
+            Part::LoopBody => inner.nodes().iter().any(|node| needs_elements(inner, node)),
+            _ => false,
+        };
+        if may_fail { with_late_shapes(inner) } else { Ok(inner.clone()) }
+    })?;
+    Ok(graph)
+}
+
+/// Each input with an open size goes through a RESHAPE to its own shape, which a SELECT_V2 keeps from being known early.
+fn with_late_shapes(graph: &Graph) -> Result<Graph> {
+    let origin = &graph.nodes()[0].origin;
+    let mut delayed = graph.without_nodes();
+    let always = delayed.add_value(Constant::from(Tensor::scalar(true)).into());
+    let mut late = vec![None; graph.value_count()];
+    for &x in graph.inputs.iter().filter(|&&x| graph[x].fixed_shape().is_none()) {
+        let sizes = Facts::from(Type::fixed(DType::I32, &[graph[x].rank()]));
+        let shape = delayed.add_operator(tfl::Shape { out_type: DType::I32 }, &[x], sizes.clone(), origin);
+        let shape = delayed.add_operator(tfl::SelectV2 {}, &[always, shape, shape], sizes, origin);
+        late[x.index()] = Some(delayed.add_operator(tfl::Reshape::default(), &[x, shape], graph[x].clone(), origin));
+    }
+    for mut node in graph.nodes().iter().cloned() {
+        node.inputs.iter_mut().for_each(|x| *x = late[x.index()].unwrap_or(*x));
+        delayed.add_node(node);
+    }
+    delayed.drop_dead_nodes();
+    super::fit::protect(delayed)
+}
