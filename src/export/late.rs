@@ -12,10 +12,10 @@ use crate::tensor::{DType, Tensor};
 /// Whether a node takes a fixed number of elements from an axis that may have fewer.
 fn needs_elements(graph: &Graph, node: &Node) -> bool {
     let is_picking = matches!(node.op, Op::ArgMax(_) | Op::ArgMin(_) | Op::TopKV2(_) | Op::Slice(_) | Op::Squeeze(_));
-    let is_used_up = |dim: &Dim| dim.known().is_none() && !graph[node.outputs[0]].shape.contains(dim);
+    let open_sizes = |x: Value| graph[x].shape.iter().filter(|dim| dim.known().is_none()).count();
     is_picking
         && node.inputs[1..].iter().all(|&x| graph[x].constant.is_some())
-        && graph[node.inputs[0]].shape.iter().any(is_used_up)
+        && open_sizes(node.outputs[0]) < open_sizes(node.inputs[0])
 }
 
 /// Whether some open size could make a node fail while it is prepared.

@@ -57,7 +57,7 @@ def edge_values(folder: Path) -> Case:
             lambda x, m: tf.math.is_finite(x + tf.where(m, 0.0, LEAST)), numbers([1, 2, -INF], [1, 2, INF]), mask
         ),
         "masked_sigmoid": Function(lambda x, m: tf.sigmoid(tf.where(m, x, LEAST)), floats(2, 3), mask),
-        "sigmoid_of_input": Function(tf.sigmoid, numbers(-1e30, 1e30, -INF, INF, 0.5)),
+        "given_mask": Function(lambda x, mask: tf.sigmoid(x + mask), floats(4), numbers(-1e30, 0, -INF, LEAST)),
         "masked_root": Function(lambda x, m: [f(tf.where(m, x, INF)) for f in (tf.sqrt, tf.math.log)], zeros + 1, mask),
         "capped_exponential": Function(lambda x: tf.exp(tf.minimum(x, 88.7)), numbers(88.5, 100)),
         "sine_of_a_date": Function(lambda x: tf.sin(tf.round(x) * 2.0**17 + 2.0**40), numbers(1, 2, 3)),
@@ -89,9 +89,7 @@ def edge_values(folder: Path) -> Case:
             floats(2, 3, 3, 2),
             again=[[floats(2, 3, 3, 6)], [floats(2, 3, 3, 4)]],
         ),
-        "plain_norm": Function(
-            normalized, floats(2, 3), becomes="MEAN SUB SQUARED_DIFFERENCE MEAN ADD RSQRT MUL"
-        ),
+        "plain_norm": Function(normalized, floats(2, 3), becomes="MEAN SUB SQUARED_DIFFERENCE MEAN ADD RSQRT MUL"),
         "plain_gate": Function(lambda x: tf.sigmoid(x @ dense), floats(2, 3), becomes="FULLY_CONNECTED LOGISTIC"),
         "plain_index": Function(lambda x: tf.one_hot(tf.argmax(x, 1), 3), floats(2, 3), becomes="ARG_MAX ONE_HOT"),
     }

@@ -5,6 +5,7 @@ import shutil
 import flatbuffers
 import numpy as np
 import pytest
+from graphs import node, placeholder
 from stored import MODELS, Case, tf2lite, unpack
 
 FLOAT = 'attr { key: "dtype" value { type: DT_FLOAT } } attr { key: "shape" value { shape {} } }'
@@ -79,3 +80,24 @@ def test_assets_come_only_from_the_models_folder(way, tmp_path):
         graph.write_bytes(graph.read_bytes().replace(b"colours.txt", name))
     said = tf2lite("convert", model, "-o", tmp_path / "model.tflite", status=2).stderr
     assert "not a file inside its own folder" in said
+
+
+def test_reading_a_list_whose_elements_may_differ_is_refused(tmp_path):
+    """One tensor holds the list, and would give the first element in the shape of the second."""
+
+    def integer(name, value):
+        tensor = f"tensor {{ dtype: DT_INT32 tensor_shape {{}} int_val: {value} }}"
+        return node(name, "Const", attrs=f'attr {{ key: "value" value {{ {tensor} }} }}')
+
+    floats = 'attr { key: "element_dtype" value { type: DT_FLOAT } }'
+    (tmp_path / "model.pbtxt").write_text(
+        placeholder("x", [-1])
+        + "".join(integer(name, value) for name, value in {"any": -1, "zero": 0, "one": 1, "two": 2}.items())
+        + node("distinct", "Unique", "x")
+        + node("list", "TensorListReserve", "any", "two", attrs=floats)
+        + node("first", "TensorListSetItem", "list", "zero", "x", attrs=floats)
+        + node("second", "TensorListSetItem", "first", "one", "distinct", attrs=floats)
+        + node("read", "TensorListGetItem", "second", "zero", "any", attrs=floats)
+    )
+    said = tf2lite("convert", "model.pbtxt", "--outputs", "read", status=2, cwd=tmp_path).stderr
+    assert "may differ in shape" in said and "node `read`" in said

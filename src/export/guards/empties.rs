@@ -32,6 +32,8 @@ enum Guard {
     /// Gives this number wherever the operand is empty.
     Overwrite(Tensor),
     Split(tfl::Unpack),
+    /// Stretches a scalar with FILL.
+    Repeat,
 }
 
 /// Every axis that a kernel with [`Fault::FailsWhenEmpty`] needs filled.
@@ -104,6 +106,7 @@ fn plan(graph: &Graph, node: &Node, emptiness: &Emptiness) -> Result<Option<Guar
     Ok(match &node.op {
         op if !has_fault(op, Fault::FailsWhenEmpty) => None,
         Op::Unpack(op) => Some(Guard::Split(op.clone())),
+        Op::BroadcastTo(_) if graph[node.inputs[0]].rank() == 0 => Some(Guard::Repeat),
         op => {
             let mut links = links(graph, node);
             links.retain(|link| emptiness.may_be_zero(&graph[node.inputs[link.operand]].shape[link.axis]));
@@ -131,6 +134,7 @@ fn guard(graph: &Graph, emptiness: &Emptiness) -> Result<Option<Graph>> {
             b.formula(operands, |[result, count, number]| result.unless(count.reshape(&[]).equals(0.0), number))
                 .map(one)
         }
+        Some(Guard::Repeat) => b.emit_all(tfl::Fill {}, [inputs[1], inputs[0]]),
         Some(Guard::Split(op)) => {
             let axis = axis_index(op.axis.into(), b[inputs[0]].rank())?;
             let operands = [b.int(axis as i64)?, inputs[0]];
@@ -159,7 +163,8 @@ pub fn guard_signature(graph: &Graph, emptiness: &Emptiness) -> Result<Option<Gr
 
 /// Whether the runtime allocates the results only while running.
 fn sizes_late(graph: &Graph, node: &Node) -> bool {
-    let is_computed = |(at, &x): (usize, &Value)| !node.op.spec().is_data(at) && graph[x].constant.is_none();
+    // A caller who gives the sizes outright knows when there is nothing to read.
+    let is_computed = |(at, &x): (usize, &Value)| !node.op.spec().is_data(at) && graph.producer(x).is_some();
     let always = node.op.spec().class != Class::Moves || matches!(node.op, Op::Slice(_));
     has_fault(&node.op, Fault::UnreadableWhenEmpty) && (always || node.inputs.iter().enumerate().any(is_computed))
 }

@@ -37,6 +37,13 @@ impl Site<'_> {
         self.watch.has(Watch::NAN) && self.node.inputs.iter().any(|&x| self.ranges[x].nan >= least)
     }
 
+    /// Whether the operand is a sum with an input, which the caller may fill with -1e30.
+    fn may_add_given_mask(&self) -> bool {
+        let sum = self.graph.producer(self.node.inputs[0]).filter(|node| matches!(node.op, Op::Add(_) | Op::Sub(_)));
+        self.operand.infinity() == Cause::Input
+            && sum.is_some_and(|node| node.inputs.iter().all(|&x| self.graph[x].constant.is_none()))
+    }
+
     fn is_whole_constant(&self, at: usize) -> bool {
         self.graph[self.node.inputs[at]].number().is_some_and(|number| number.fract() == 0.0 && number.abs() < 1e4)
     }
@@ -49,7 +56,7 @@ impl Site<'_> {
             Fault::CutsIndices => x.low < i32::MIN.into() || x.high > i32::MAX.into(),
             _ if first.dtype != DType::F32 => false,
             Fault::NanAtZero => x.low < f32::MIN_POSITIVE.into() && self.inputs == Inputs::Any,
-            Fault::NanWhenHuge => x.reach > 1e20 || x.infinity() != Cause::None,
+            Fault::NanWhenHuge => x.reach > 1e20 || x.infinity() > Cause::Input || self.may_add_given_mask(),
             Fault::WrongAtInfinity => {
                 x.high > 1e38 && x.reach > 1e38
                     || x.infinities[1] == Cause::Constant

@@ -1,7 +1,7 @@
 //! Which open sizes may be zero.
 //!
 //! A size that follows from data may: a mask can keep no row. So may an open axis of an input, such as a cache or a list
-//! of boxes, unless a network runs over it: a convolution, a pool, an LSTM or the queries of an attention. That is the
+//! of boxes, unless a network runs over it: a convolution, a pool, a recurrent layer or the queries of an attention. That is the
 //! batch, image or sequence of an ordinary model, and it is taken to be filled unless the graph tests it for zero.
 
 use rustc_hash::FxHashMap;
@@ -105,8 +105,7 @@ impl Emptiness {
                 });
             }
             filled |= self.roots_of_all(network_axes(graph, node));
-            let mut inner = node.op.subgraphs().flat_map(|inner| inner.with_subgraphs());
-            if inner.any(|inner| inner.nodes().iter().any(|node| !network_axes(inner, node).is_empty())) {
+            if node.op.subgraphs().flat_map(|inner| inner.all_nodes()).any(|node| node.op.is_layer()) {
                 filled |= self.roots_of_all(node.inputs.iter().flat_map(|&input| &graph[input].shape));
             }
             let is_least = |&x: &Value| matches!(graph[x].int(), Some(0 | 1));

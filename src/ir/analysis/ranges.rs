@@ -3,7 +3,7 @@
 use std::ops::Index;
 
 use super::Inputs;
-use crate::ir::{Class, Facts, Graph, Node, Op, Value};
+use crate::ir::{Class, Facts, Graph, Node, Op, Value, tfl};
 use crate::tensor::DType;
 
 const INFINITY: f64 = f64::INFINITY;
@@ -157,6 +157,18 @@ impl Range {
     }
 }
 
+/// Whether `greatest` is a maximum of which `x` is an operand, as where exponentials are kept from overflowing.
+fn is_at_most(graph: &Graph, x: Value, greatest: Value) -> bool {
+    graph.producer(greatest).is_some_and(|node| match node.op {
+        Op::ReduceMax(tfl::ReduceMax { keep_dims: true }) => node.inputs[0] == x,
+        Op::Maximum(_) => {
+            let least = graph.producer(x).filter(|least| matches!(least.op, Op::Minimum(_)));
+            node.inputs.contains(&x) || least.is_some_and(|least| least.inputs == node.inputs)
+        }
+        _ => false,
+    })
+}
+
 pub struct Ranges {
     ranges: Vec<Option<Range>>,
     inputs: Inputs,
@@ -265,6 +277,9 @@ impl Ranges {
         let range = match &node.op {
             op if op.is_layer() => Range { nan: all.cancelling().nan.min(Cause::BeforeLayer), ..Range::FINITE },
             Op::Add(_) => x.plus(y),
+            Op::Sub(_) if is_at_most(graph, node.inputs[0], node.inputs[1]) => {
+                x.plus(y.negated()).clamped(-INFINITY, 0.0)
+            }
             Op::Sub(_) => x.plus(y.negated()),
             Op::Mul(_) if node.inputs[0] == node.inputs[1] => x.squared(),
             Op::Mul(_) => x.times(y),

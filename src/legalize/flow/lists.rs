@@ -19,8 +19,16 @@ pub struct List {
     dtype: DType,
     /// Whether a write past the end lengthens it.
     grows: bool,
-    /// Whether its elements are only assumed to have one shape. The file fails where they do not.
-    may_be_ragged: bool,
+    shapes: Shapes,
+}
+
+/// How sure it is that the elements of a list have one shape. Stacking them demands that in TensorFlow too.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Shapes {
+    Equal,
+    /// The open sizes of each are those of a tensor that the graph is given, such as its batch.
+    Given,
+    MayDiffer,
 }
 
 fn unsupported(message: impl std::fmt::Display) -> Diagnostic {
@@ -88,7 +96,7 @@ impl List {
     /// This list in a form that can stand in one place with `other`, whose elements have `shape`. An open size is
     /// read from one of the `known` values, or else starts as 1 and is stretched by the first write.
     pub fn like(&self, b: &mut Builder, other: &List, shape: Option<&[Dim]>, known: &[Value]) -> Result<Self> {
-        let list = Self { may_be_ragged: self.may_be_ragged || other.may_be_ragged, ..self.clone() };
+        let list = Self { shapes: self.shapes.max(other.shapes), ..self.clone() };
         let Some(shape) = shape.filter(|_| self.is_blank) else { return Ok(list) };
         let size = |dim: &Dim| {
             let holder = |&value: &Value| Some((value, b[value].shape.iter().position(|own| own == dim)?));
@@ -117,9 +125,11 @@ impl List {
         }
         let may_agree = own.len() == new.len() && own.iter().zip(new).all(|(own, new)| own.unify(new).is_ok());
         ensure!(may_agree, unsupported("the elements of the list differ in shape"));
+        let is_given = |dim: &Dim| dim.known().is_some() || b.inputs.iter().any(|&x| b[x].shape.contains(dim));
+        let shapes = self.shapes.max(if new.iter().all(is_given) { Shapes::Given } else { Shapes::MayDiffer });
         let length = list.length(b)?;
         let shape = b.concat(&[&[length], &sizes[..]].concat(), 0)?;
-        Ok(Self { may_be_ragged: true, ..list.with_rows(b.emit(tfl::BroadcastTo {}, [list.value, shape])?) })
+        Ok(Self { shapes, ..list.with_rows(b.emit(tfl::BroadcastTo {}, [list.value, shape])?) })
     }
 
     fn shortened(&self, b: &mut Builder, length: Value) -> Result<Self> {
@@ -188,7 +198,7 @@ impl List {
 
     fn concatenated(&self, b: &mut Builder) -> Result<[Value; 2]> {
         let rows = self.rows()?;
-        ensure!(!self.may_be_ragged, unsupported("the elements to concatenate may differ in shape"));
+        ensure!(self.shapes == Shapes::Equal, unsupported("the elements to concatenate may differ in shape"));
         ensure!(b[rows].rank() > 1, "scalars cannot be concatenated");
         let groups: Vec<Vec<usize>> =
             [vec![0, 1]].into_iter().chain((2..b[rows].rank()).map(|axis| vec![axis])).collect();
@@ -228,7 +238,7 @@ pub fn lower(resources: &mut Resources, scope: &mut Scope, op: &ListOp, inputs: 
                 _ => length.unwrap_or(none),
             };
             let dtype = op.dtype.context("the list has no dtype")?;
-            List { value, is_blank: true, dtype, grows: op.grows && op.is_array, may_be_ragged: false }
+            List { value, is_blank: true, dtype, grows: op.grows && op.is_array, shapes: Shapes::Equal }
         }
     };
     if list.is_blank
@@ -252,6 +262,9 @@ pub fn lower(resources: &mut Resources, scope: &mut Scope, op: &ListOp, inputs: 
         }
         ListAction::Resize if list.is_blank => List { value: required(length)?, ..list },
         ListAction::Resize => list.lengthened(b, required(length)?)?.shortened(b, required(length)?)?,
+        ListAction::Get | ListAction::Pop if list.shapes == Shapes::MayDiffer => {
+            bail!(unsupported("the elements of the list may differ in shape"));
+        }
         ListAction::Get | ListAction::Gather => return one(list.gathered(b, required(index)?)?),
         ListAction::Set => list.set(b, required(index)?, required(value)?, grows)?,
         ListAction::Push => {
