@@ -109,21 +109,34 @@ pub fn sorted_segment_count(ids: &Tensor) -> Result<i64> {
 
 /// `x` with the elements that `view` picks replaced by those of `update`.
 pub fn overwrite(x: &Tensor, view: &View, update: &Tensor) -> Result<Tensor> {
+    overwrite_owned(x.clone(), view, update)
+}
+
+fn overwrite_owned(x: Tensor, view: &View, update: &Tensor) -> Result<Tensor> {
     ensure!(x.dtype() == update.dtype() && update.len() == element_count(&view.shape())?, "{update} does not suit {x}");
-    let mut bytes = x.bytes().to_vec();
+    let shape = x.shape().to_vec();
+    let bytes = x.bytes().clone();
+    drop(x);
+    // This copies only bytes that another tensor shares.
+    let mut bytes = Vec::from(bytes);
     view.overwrite(&mut bytes, update);
-    Tensor::from_bytes(x.dtype(), x.shape(), bytes)
+    Tensor::from_bytes(update.dtype(), &shape, bytes)
 }
 
 /// Writes `update` into `x` from `starts` on, which are first moved so that it lies inside.
 pub fn update_slice(x: &Tensor, update: &Tensor, starts: &[i64]) -> Result<Tensor> {
+    update_owned_slice(x.clone(), update, starts)
+}
+
+/// The same, in place if nothing else holds the elements of `x`. A loop that fills a list so takes linear time.
+pub fn update_owned_slice(x: Tensor, update: &Tensor, starts: &[i64]) -> Result<Tensor> {
     ensure!(update.rank() == x.rank() && starts.len() == x.rank(), "cannot write {update} into {x} at {starts:?}");
     let mut view = View::of(x.shape());
     for (axis, (&size, &start)) in update.shape().iter().zip(starts).enumerate() {
         let room = x.shape()[axis].checked_sub(size).with_context(|| format!("{update} is larger than {x}"))?;
         view.narrow(axis, start.clamp(0, room as i64) as isize, size, 1);
     }
-    overwrite(x, &view, update)
+    overwrite_owned(x, &view, update)
 }
 
 /// A tensor of `shape` that holds `values` at `indices` and `default` elsewhere.
@@ -163,4 +176,20 @@ pub fn reverse_sequences(x: &Tensor, lengths: &Tensor, axis: i64, batch_axis: i6
         let (index, length) = (at / step % size, lengths[at / batch_step % batch] as usize);
         if index < length { at - index * step + (length - 1 - index) * step } else { at }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_update_is_in_place_only_if_nothing_shares_the_tensor() {
+        let write = |x: Tensor, at: i64| update_owned_slice(x, &Tensor::vector(vec![7]), &[at]).unwrap();
+        let first = write(Tensor::vector(vec![0; 3]), 0);
+        let second = write(first.clone(), 1);
+        let place = second.bytes().as_ptr();
+        let third = write(second, 2);
+        assert_eq!(third.bytes().as_ptr(), place);
+        assert_eq!([first, third], [vec![7, 0, 0], vec![7; 3]].map(Tensor::vector));
+    }
 }

@@ -4,14 +4,19 @@ use anyhow::{Result, ensure};
 
 use super::interpreter::Backend;
 use crate::diagnostic::Diagnostic;
-use crate::ir::{Graph, Node};
+use crate::ir::{Graph, Node, Op};
+use crate::kernels;
 use crate::tensor::Tensor;
 
 pub struct Cpu;
 
 /// Runs one node, and holds its results against the types that the graph declares.
 pub fn run_node(graph: &Graph, node: &Node, operands: &[Tensor]) -> Result<Vec<Tensor>> {
-    let checked = node.op.semantics().run(operands).and_then(|results| {
+    checked(graph, node, node.op.semantics().run(operands))
+}
+
+fn checked(graph: &Graph, node: &Node, results: Result<Vec<Tensor>>) -> Result<Vec<Tensor>> {
+    let checked = results.and_then(|results| {
         ensure!(results.len() == node.outputs.len(), "it gives {} outputs, not {}", results.len(), node.outputs.len());
         for (result, &output) in results.iter().zip(&node.outputs) {
             // Files declare a tensor of unknown rank as a scalar.
@@ -39,6 +44,15 @@ impl Backend for Cpu {
 
     fn run(&mut self, graph: &Graph, node: &Node, operands: &[Tensor]) -> Result<Vec<Tensor>> {
         run_node(graph, node, operands)
+    }
+
+    fn run_owned(&mut self, graph: &Graph, node: &Node, mut operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let (Op::DynamicUpdateSlice(_), 3) = (&node.op, operands.len()) else {
+            return run_node(graph, node, &operands);
+        };
+        let x = operands.remove(0);
+        let result = operands[1].to_ints().and_then(|starts| kernels::update_owned_slice(x, &operands[0], &starts));
+        checked(graph, node, result.map(|result| vec![result]))
     }
 
     fn describe(&self) -> String {

@@ -25,6 +25,11 @@ pub trait Backend: Send {
 
     fn run(&mut self, graph: &Graph, node: &Node, operands: &[Self::Handle]) -> Result<Vec<Self::Handle>>;
 
+    /// The same, where the backend may reuse the memory of an operand that nothing else holds.
+    fn run_owned(&mut self, graph: &Graph, node: &Node, operands: Vec<Self::Handle>) -> Result<Vec<Self::Handle>> {
+        self.run(graph, node, &operands)
+    }
+
     /// Where the calls so far have run, for the summary.
     fn describe(&self) -> String;
 
@@ -206,7 +211,7 @@ impl<B: Backend> Interpreter<B> {
                 let operands: Vec<B::Handle> = operands.into_iter().map(Held::into_data).collect::<Result<_>>()?;
                 let results = match quantized::applies_to(graph, node) {
                     true => quantized::run(&mut self.backend, graph, node, &operands)?,
-                    false => self.backend.run(graph, node, &operands)?,
+                    false => self.backend.run_owned(graph, node, operands)?,
                 };
                 return Ok(results.into_iter().map(Held::Data).collect());
             }
