@@ -77,7 +77,6 @@ impl Dump {
         if tflite::is_tflite(&bytes) {
             return Self::of(&bytes, &[]).map_err(|error| tflite::blame(error, path));
         }
-        crate::import::refuse_lfs_pointer(&bytes).map_err(|error| Diagnostic::from_error("", error).in_file(path))?;
         let message =
             if bytes.is_empty() { "the file is empty" } else { "this is neither a .tflite file nor a dump in UTF-8" };
         let error = Diagnostic::new("not-a-dump", message).in_file(path);

@@ -47,7 +47,6 @@ pub use mlir::standalone::source_of_module;
 use model::Model;
 use order::Arranger;
 pub use order::{Layout, Order, SignatureLayout, positions_of_tensors};
-pub use other_formats::refuse_lfs_pointer;
 pub use outline::{Outline, OutlinedPort, OutlinedSignature, outline};
 use request::{End, Request, is_placeholder};
 use steps::Step;

@@ -7,7 +7,6 @@ use bytes::Bytes;
 
 use super::proto::{OnnxModel, decode};
 use crate::diagnostic::Diagnostic;
-pub use crate::tensor::files::refuse_lfs_pointer;
 
 pub const FORMS: &str = "give a GraphDef, a MetaGraphDef, a SavedModel folder, or a zip or .tar.gz of one";
 
