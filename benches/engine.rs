@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 use tf2lite::cli::Allocator;
-use tf2lite::import::tflite;
-use tf2lite::runtime::{Device, Precision, bind_data};
+use tf2lite::engine::{Device, Precision, bind_data};
 use tf2lite::tensor::npz;
+use tf2lite::tflite;
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;

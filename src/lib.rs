@@ -3,6 +3,7 @@
 pub mod cli;
 pub mod diagnostic;
 pub mod dump;
+pub mod engine;
 pub mod export;
 pub mod import;
 pub mod ir;
@@ -11,14 +12,14 @@ pub mod legalize;
 pub mod optimize;
 pub mod progress;
 pub mod quantize;
-pub mod runtime;
 pub mod runtimes;
-pub mod target;
 pub mod tensor;
+pub mod tflite;
 pub mod verify;
 
 use anyhow::Result;
 
+use crate::export::fit::gpu as target;
 use crate::import::Source;
 use crate::progress::Progress;
 use crate::tensor::files::PendingFile;
@@ -67,9 +68,9 @@ pub fn convert(
         checking.samples = outcome.samples.clone();
         (model, quantized) = (export::prepare_quantized(model)?, Some(outcome));
     }
-    let size = progress.stage("writing", || file.write(|out| export::write(&model, out)))?;
+    let size = progress.stage("writing", || file.write(|out| tflite::write(&model, out)))?;
     file.start_sync()?;
-    let verify = || verify::verify(source, import::tflite::read(&file.contents()?)?, &checking);
+    let verify = || verify::verify(source, tflite::read(&file.contents()?)?, &checking);
     let checks = if checking.devices.is_empty() { Vec::new() } else { progress.stage("verifying", verify)? };
     Ok(Conversion { model, size, widened, quantized, checks })
 }

@@ -124,7 +124,7 @@ fn converted(bytes: &[u8]) {
         let graph = &signature.graph;
         let zeros = |&input| Tensor::zeros(graph[input].dtype, &sizes(&graph[input]));
         if let Ok(inputs) = graph.inputs.iter().map(zeros).collect::<Result<Vec<_>, _>>() {
-            drop(runtime::Device::Cpu.engine().unwrap().call(graph, &inputs, None));
+            drop(engine::Device::Cpu.engine().unwrap().call(graph, &inputs, None));
         }
     }
 }

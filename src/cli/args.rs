@@ -7,9 +7,10 @@ use anyhow::Result;
 use super::say;
 use crate::diagnostic::Diagnostics;
 use crate::dump::{Dump, is_dump};
-use crate::import::{self, Fallbacks, Layout, Order, Selection, Source, tflite};
+use crate::import::{self, Fallbacks, Layout, Order, Selection, Source};
 use crate::legalize::OpCatalog;
 use crate::tensor::files;
+use crate::tflite;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the model")]

@@ -4,14 +4,13 @@ use anyhow::{Result, bail};
 
 use super::args::ModelArgs;
 use crate::diagnostic::Diagnostic;
-use crate::import;
 use crate::tensor::files;
 
 impl ModelArgs {
     /// Whether MODEL is a `.tflite` file, to which most of these flags do not apply.
     pub fn is_converted(&self) -> Result<bool> {
         let Self { model, tags, inputs, outputs, shape, checkpoint, like, .. } = self;
-        let is_converted = !model.is_dir() && import::tflite::is_tflite(&files::map(model)?);
+        let is_converted = !model.is_dir() && crate::tflite::is_tflite(&files::map(model)?);
         if is_converted
             && (tags.is_some()
                 || checkpoint.is_some()

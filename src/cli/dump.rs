@@ -12,9 +12,9 @@ use super::target::TargetArgs;
 use super::{Status, print};
 use crate::diagnostic::Diagnostic;
 use crate::dump::{Dump, dot};
-use crate::import::tflite;
 use crate::progress::Progress;
 use crate::tensor::files::{self, PendingFile};
+use crate::tflite;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {

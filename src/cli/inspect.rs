@@ -12,12 +12,13 @@ use super::summary::lines;
 use super::target::{self, TargetArgs};
 use super::{Status, paint, print};
 use crate::diagnostic::{Diagnostic, Diagnostics, counted, join};
-use crate::import::{self, Outline, OutlinedPort, OutlinedSignature, Selection, tflite};
+use crate::export::fit::gpu::Device;
+use crate::import::{self, Outline, OutlinedPort, OutlinedSignature, Selection};
 use crate::ir::{Model, Port, Signature, Type, Value};
 use crate::legalize::OpCatalog;
 use crate::progress::Progress;
-use crate::target::Device;
 use crate::tensor::files;
+use crate::tflite;
 
 const FORMAT_VERSION: u32 = 1;
 const LARGEST_SHOWN: usize = 5;

@@ -9,12 +9,12 @@ use super::args::ModelArgs;
 use super::checking::{Devices, blame_data};
 use super::outputs::{self, check_not_an_input};
 use crate::diagnostic::{Diagnostic, quoted_list};
-use crate::import::tflite;
+use crate::engine::Precision;
 use crate::ir::Port;
 use crate::progress::Progress;
-use crate::runtime::Precision;
 use crate::tensor::npz::{self, Arrays};
 use crate::tensor::{NamedTensors, Tensor};
+use crate::tflite;
 use crate::verify::Evaluator;
 
 #[derive(clap::Args)]

@@ -4,8 +4,8 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value as Json, json};
 
 use crate::diagnostic::{counted, join, quoted_list};
+use crate::export::fit::gpu::{Device, Piece, pieces};
 use crate::ir::{Graph, Model, Node, Refusal, Signature};
-use crate::target::{Device, Piece, pieces};
 
 #[derive(clap::Args)]
 pub struct TargetArgs {

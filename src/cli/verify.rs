@@ -8,9 +8,9 @@ use super::args::ModelArgs;
 use super::checking::{CheckArgs, Devices, blame_data};
 use super::{Status, print, summary};
 use crate::diagnostic::Diagnostic;
-use crate::import::tflite;
 use crate::progress::Progress;
 use crate::tensor::files;
+use crate::tflite;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -8,9 +8,9 @@ use super::registers::Registers;
 use super::weights::{self, MOST_LISTED, Weight};
 use super::{Dump, Entry, uncounted, word};
 use crate::diagnostic::join;
-use crate::import::tflite::{self, Placement};
 use crate::ir::{Facts, Field, Graph, Node, Op, Port, Signature, Subgraph, Type, Value};
 use crate::tensor::Tensor;
+use crate::tflite::{self, Placement};
 
 impl Dump {
     /// Lists the bytes of a `.tflite` file: the signatures with the `wanted` keys, or all if there are none.

@@ -20,8 +20,8 @@ use rustc_hash::FxHashMap;
 use weights::Weight;
 
 use crate::diagnostic::{Diagnostic, join};
-use crate::import::tflite;
 use crate::tensor::{Tensor, files};
+use crate::tflite;
 
 const HEADER: &str = "tf2lite dump";
 const VERSION: u32 = 1;

@@ -1,16 +1,11 @@
-//! Fits a model to the runtimes' limits, and writes it as a `.tflite` file.
+//! Brings a model into a form that the runtimes take and run rightly.
 
-mod buffers;
 mod effects;
 pub mod fit;
-mod flatbuffer;
 pub mod guards;
 mod late;
 mod loops;
 mod outputs;
-
-use std::fs::File;
-use std::io;
 
 use anyhow::Result;
 
@@ -57,10 +52,4 @@ fn check_limits(graph: &Graph) -> Diagnostics {
         )
     });
     Diagnostics(faults.take(SHOWN).collect())
-}
-
-/// Writes a model that [`prepare`] gave to an empty `out`, and returns its size in bytes.
-pub fn write(model: &Model, out: &File) -> io::Result<u64> {
-    let (head, buffers) = flatbuffer::build(model);
-    buffers.write_after(head, out)
 }

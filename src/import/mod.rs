@@ -30,7 +30,6 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod text;
-pub mod tflite;
 mod variables;
 
 use std::path::Path;

@@ -8,7 +8,6 @@ mod dim;
 mod elements;
 mod formula;
 mod graph;
-pub mod schema;
 mod shorthand;
 mod subgraph;
 mod types;

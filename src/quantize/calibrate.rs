@@ -10,10 +10,10 @@ use rustc_hash::FxHashMap;
 use super::statistics::Seen;
 use super::{Outcome, Samples};
 use crate::diagnostic::{Diagnostic, counted};
+use crate::engine::{Device, Engine};
 use crate::ir::{Effect, Graph, Node, Op, Signature, Value, tfl};
 use crate::kernels::portably;
 use crate::progress::Progress;
-use crate::runtime::{Device, Engine};
 use crate::tensor::Tensor;
 
 /// How many samples are kept for the verifier.

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 
 use crate::diagnostic::Diagnostic;
+use crate::engine::bind_data;
 use crate::ir::{Port, Signature, Type};
-use crate::runtime::bind_data;
 use crate::tensor::npz::Arrays;
 use crate::tensor::{DType, Tensor};
 

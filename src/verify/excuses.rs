@@ -8,9 +8,9 @@ use super::evaluate::{Answer, Evaluator};
 use super::follow;
 use super::noise::Noise;
 use super::pairing::Pair;
+use crate::engine::Engine;
 use crate::import::Source;
 use crate::kernels;
-use crate::runtime::Engine;
 use crate::tensor::Tensor;
 
 /// How many runs it takes to tell the size of something that varies smoothly.

@@ -8,8 +8,8 @@ use super::compare::{Difference, largest_magnitude, same_type};
 use super::evaluate::{Answer, Evaluator};
 use super::pairing::Pair;
 use super::recording;
+use crate::engine::Engine;
 use crate::import::Node;
-use crate::runtime::Engine;
 use crate::tensor::{DType, Tensor};
 
 /// Noise stands for two roundings of each term, but a long sum rounds at each step, and a few runs can all fall short.

@@ -8,9 +8,9 @@ use super::deviation::Deviation;
 use super::evaluate::Evaluator;
 use super::lossy::is_lossy;
 use super::pairing::Pair;
+use crate::engine::Engine;
 use crate::ir::{Graph, Name, Value};
 use crate::kernels::{self, Binary, Reduction};
-use crate::runtime::Engine;
 use crate::tensor::Tensor;
 
 /// A tensor that both sides compute.

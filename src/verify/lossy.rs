@@ -12,8 +12,8 @@ use super::pairing::Pair;
 use super::size::{is_small, oversized};
 use super::trial::{Sides, brief};
 use super::{Check, Layer, Options, Verdict};
+use crate::engine::bind_data;
 use crate::ir::{Constant, Effect, Facts, Graph, Node, Op, Type, Value, tfl};
-use crate::runtime::bind_data;
 use crate::tensor::{DType, NamedTensors, Tensor};
 
 /// The root mean square error allowed, as a share of that of the output, by the narrowest type on the way there.

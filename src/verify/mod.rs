@@ -29,9 +29,9 @@ pub use layers::Layer;
 use pairing::Pair;
 use trial::Sides;
 
+use crate::engine::{Device, Precision, bind_data};
 use crate::import::Source;
 use crate::ir::Model;
-use crate::runtime::{Device, Precision, bind_data};
 use crate::tensor::{NamedTensors, Tensor};
 
 /// Every layer rounds to float16 there, and the errors add up.

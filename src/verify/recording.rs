@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 
 use super::layers::{own_name, source_name};
 use super::pairing::Pair;
+use crate::engine::Engine;
 use crate::ir::{Effect, Graph, Name, Node, Op, Value};
-use crate::runtime::Engine;
 use crate::tensor::{DType, Tensor};
 
 /// Loops are recorded no further once this much is held.

@@ -8,8 +8,8 @@ use super::excuses::{Call, Excuses};
 use super::layers::{self, Layer};
 use super::pairing::Pair;
 use crate::diagnostic::Diagnostic;
+use crate::engine::{Engine, Trips};
 use crate::import::Source;
-use crate::runtime::{Engine, Trips};
 use crate::tensor::Tensor;
 
 /// The allowed error in float32, as a share of an output's largest magnitude.

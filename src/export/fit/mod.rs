@@ -7,6 +7,7 @@ mod carriers;
 mod extremes;
 pub mod float64;
 mod floats;
+pub mod gpu;
 mod in_place;
 mod operands;
 pub mod ranks;

@@ -12,11 +12,11 @@ use rustc_hash::FxHashMap;
 
 use super::constant::reads_only_shapes;
 use crate::diagnostic::Diagnostic;
+use crate::engine::Trips;
 use crate::import::{Edge, Graph, Node, Source, passes_on};
 use crate::ir::{Effect, Name};
 use crate::kernels::{self, Table};
 use crate::legalize::{self, Lookup, Structure, Variable};
-use crate::runtime::Trips;
 use crate::tensor::{DType, Tensor};
 
 /// What the way to a tensor says about how closely another engine can match it.

@@ -1,16 +1,21 @@
 //! Builds the flatbuffer: everything in the file but the constants' bytes.
 
+mod buffers;
+
+use std::fs::File;
+use std::io;
+
 use flatbuffers::{FlatBufferBuilder, Push, UnionWIPOffset, WIPOffset, field_index_to_field_offset};
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::buffers::{Buffers, Head};
-use crate::ir::schema::{
-    self, buffer, metadata, model, operator, operator_code, port, quantization, signature, subgraph, tensor,
-};
+use self::buffers::{Buffers, Head};
 use crate::ir::{Facts, Field, Graph, Model, Node, Op, Port, Signature, Subgraph, Type, Usage, Value, tfl};
 use crate::kernels::Quantization;
 use crate::tensor::{DType, Tensor};
+use crate::tflite::schema::{
+    self, buffer, metadata, model, operator, operator_code, port, quantization, signature, subgraph, tensor,
+};
 
 /// A finished table, vector or string.
 type Offset = WIPOffset<UnionWIPOffset>;
@@ -38,7 +43,13 @@ struct Writer<'a> {
     initializers: FxHashMap<Subgraph, u32>,
 }
 
-pub fn build(model: &Model) -> (Head, Buffers) {
+/// Writes a model that has been fitted to an empty `out`, and returns its size in bytes.
+pub fn write(model: &Model, out: &File) -> io::Result<u64> {
+    let (head, buffers) = build(model);
+    buffers.write_after(head, out)
+}
+
+fn build(model: &Model) -> (Head, Buffers) {
     let mut writer = Writer { release: [1, 5], first_inner: model.signatures.len(), ..Writer::default() };
     let (mut subgraphs, signatures): (Vec<_>, Vec<_>) =
         model.signatures.iter().enumerate().map(|(at, signature)| writer.signature(signature, at)).unzip();

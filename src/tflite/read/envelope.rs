@@ -10,7 +10,7 @@ use super::table::{File, Table};
 use super::{Reader, item};
 use crate::diagnostic::{Diagnostic, quoted_list};
 use crate::ir::Model;
-use crate::ir::schema::{metadata, model, operator_code, port, signature, subgraph};
+use crate::tflite::schema::{metadata, model, operator_code, port, signature, subgraph};
 
 pub struct Envelope {
     /// Each operator's name, with a version of it that the runtime must have.

@@ -7,9 +7,9 @@ use super::context::{Array, Context, is_supported};
 use super::held::Held;
 use super::map::Formula;
 use super::{movement, product, reduce, split, window};
+use crate::engine::Precision;
 use crate::ir::{Class, Constant, Facts, Op, Type};
 use crate::kernels;
-use crate::runtime::Precision;
 use crate::tensor::{DType, Tensor, axis_index};
 
 /// Uploaded constants, by the address and length of their bytes. Holding the tensor keeps the address taken.

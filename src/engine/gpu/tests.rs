@@ -1,7 +1,7 @@
 use super::*;
+use crate::engine::interpreter::Interpreter;
+use crate::engine::{Device, Engine};
 use crate::ir::{Builder, Type, Value, tfl};
-use crate::runtime::interpreter::Interpreter;
-use crate::runtime::{Device, Engine};
 
 fn random(shape: &[usize], rng: &mut fastrand::Rng) -> Tensor {
     Tensor::new(shape, (0..shape.iter().product()).map(|_| rng.f32() - 0.5).collect())

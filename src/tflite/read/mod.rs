@@ -11,15 +11,15 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-pub use envelope::{Envelope, Placement, read_part};
+pub use envelope::{Placement, read_part};
 pub use layout::layouts;
 use rustc_hash::{FxHashMap, FxHashSet};
 use table::{File, Table};
 
 use crate::diagnostic::Diagnostic;
-use crate::ir::schema::{self, buffer, model, operator, operator_code, port, signature, subgraph, tensor};
 use crate::ir::{Field, Graph, Model, Node, Op, Port, Signature, Subgraph, Value, Values, tfl};
 use crate::tensor::files;
+use crate::tflite::schema::{self, buffer, model, operator, operator_code, port, signature, subgraph, tensor};
 
 const MAX_NESTING: usize = 100;
 

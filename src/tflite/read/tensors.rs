@@ -4,10 +4,10 @@ use anyhow::{Context, Result, ensure};
 
 use super::Reader;
 use super::table::Table;
-use crate::ir::schema::{quantization, tensor};
 use crate::ir::{Constant, Facts, Type};
 use crate::kernels::Quantization;
 use crate::tensor::{DType, StringId, Tensor, element_count, shape_from};
+use crate::tflite::schema::{quantization, tensor};
 
 impl Reader<'_> {
     /// A variable tensor that no operator writes, `is_kept_state`, is given as the zeros that it starts with. Its LSTM

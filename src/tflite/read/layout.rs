@@ -8,7 +8,7 @@ use super::table::{File, Table};
 use super::{Reader, is_tflite, item};
 use crate::import::SignatureLayout;
 use crate::ir::Port;
-use crate::ir::schema::{self, model, port, signature, subgraph, tensor};
+use crate::tflite::schema::{self, model, port, signature, subgraph, tensor};
 
 /// In the order of the subgraphs.
 pub fn layouts(file: &Bytes) -> Result<Vec<SignatureLayout>> {
