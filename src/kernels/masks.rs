@@ -16,7 +16,13 @@ impl MaskGap {
         value <= self.least / 4.0
     }
 
-    pub fn is_ordinary(self, value: f64) -> bool {
-        value.abs() <= -self.least / 100.0
+    /// The greatest magnitude of an ordinary value.
+    pub fn most_ordinary(self) -> f64 {
+        -self.least / 100.0
+    }
+
+    /// Whether `value` keeps out of the gap. A tensor holds masks only if all its values do.
+    pub fn is_clear_of(self, value: f64) -> bool {
+        self.is_mask(value) || value.abs() <= self.most_ordinary() || !value.is_finite()
     }
 }

@@ -71,7 +71,7 @@ impl Seen {
         let others = bins.filter(|bin| bin.0 != -last_edge);
         let others: Vec<f64> =
             others.map(|bin| bin.0.into()).filter(|&edge| edge != 0.0 && !gap.is_mask(edge)).collect();
-        !others.is_empty() && others.into_iter().all(|edge| gap.is_ordinary(edge))
+        !others.is_empty() && others.into_iter().all(|edge| gap.is_clear_of(edge))
     }
 
     pub fn rows(&self) -> u64 {

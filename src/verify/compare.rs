@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
-use crate::kernels::{View, to_complexes, vectorized};
+use crate::kernels::{MaskGap, View, to_complexes, vectorized};
 use crate::tensor::{DType, Tensor};
 
 const PIECE: usize = 1 << 13;
@@ -54,15 +54,19 @@ pub fn largest_magnitude(tensor: &Tensor, limit: f64) -> f64 {
     f64::from_bits(numbers(tensor).map(of_piece).max().unwrap_or(0))
 }
 
-/// The largest expected magnitude, but for masks: huge values such as -1e9 that both sides give exactly.
+/// The largest expected magnitude, but for masks that both sides give exactly.
 fn scale_of(want: &Tensor, got: &Tensor) -> f64 {
-    const MASK_RATIO: f64 = 1e4;
-    let largest = largest_magnitude(want, f64::MAX).max(f32::MIN_POSITIVE.into());
-    let is_huge = |value: f64| value.is_finite() && value.abs() > largest / MASK_RATIO;
-    let agree =
-        |(want, got): (Vec<f64>, Vec<f64>)| want.iter().zip(got).all(|(&want, got)| !is_huge(want) || want == got);
-    let is_masked = largest >= MASK_RATIO && numbers(want).zip(numbers(got)).all(agree);
-    if is_masked { largest_magnitude(want, largest / MASK_RATIO).max(1.0) } else { largest }
+    let mut largest = largest_magnitude(want, f64::MAX).max(f32::MIN_POSITIVE.into());
+    // Exact agreement vouches for them, so here they may have either sign and several sizes.
+    while let Some(gap) = MaskGap::above(-largest) {
+        let limit = gap.most_ordinary();
+        let agrees = |(&want, got): (&f64, f64)| want == got || want.abs() <= limit || !want.is_finite();
+        if !numbers(want).zip(numbers(got)).all(|(want, got)| want.iter().zip(got).all(agrees)) {
+            break;
+        }
+        largest = largest_magnitude(want, limit).max(1.0);
+    }
+    largest
 }
 
 /// The error of each element of two tensors of one type.
@@ -137,6 +141,17 @@ pub fn finite_share(tensor: &Tensor) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn masks_hide_no_error_in_the_other_values() {
+        let error = |want: [f32; 3], got: [f32; 3]| {
+            Difference::between(&Tensor::vector(want.to_vec()), &Tensor::vector(got.to_vec())).unwrap().error
+        };
+        for [first, second] in [[-1e4, -1e4], [-1e9, -1e8], [1e9, 0.0], [f32::MIN, -1e9]] {
+            assert_eq!(error([first, second, 4.0], [first, second, 3.0]), 0.25, "{first}");
+        }
+        assert_eq!(error([-16384.0, 0.0, 4.0], [-16385.0, 0.0, 3.0]), 1.0 / 16384.0);
+    }
 
     #[test]
     fn the_worst_element_is_found_in_any_piece() {

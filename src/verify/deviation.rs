@@ -36,8 +36,7 @@ impl Sums {
 /// `None` unless some elements are masks, and all others are far from them.
 fn mask_gap(want: &Tensor) -> Option<MaskGap> {
     let gap = MaskGap::above(-largest_magnitude(want, f64::MAX))?;
-    let is_apart = |&value: &f64| gap.is_mask(value) || gap.is_ordinary(value) || !value.is_finite();
-    numbers(want).all(|piece| piece.iter().all(is_apart)).then_some(gap)
+    numbers(want).all(|piece| piece.iter().all(|&value| gap.is_clear_of(value))).then_some(gap)
 }
 
 impl Deviation {
