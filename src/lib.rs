@@ -42,7 +42,7 @@ pub fn translate(
     progress: &Progress,
 ) -> Result<(ir::Model, Vec<tensor::DType>)> {
     let model = progress.stage("lowering", || legalize::lower_model(source))?;
-    export::fit::float64::refuse_losses(source, &model)?;
+    let model = export::fit::float64::settle(source, model)?;
     let model =
         progress.stage("optimizing", || optimize::optimize(quantize::keep_trained_ranges(model, quantizing)?))?;
     let widened = export::fit::widened_dtypes(&model.graphs());

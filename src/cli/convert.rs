@@ -123,7 +123,7 @@ pub fn run(args: Args) -> Result<Status> {
     } else if args.check {
         print(&format!("{} is up to date\n{}", output.display(), summary::checks(&conversion.checks)))?;
     } else {
-        let text = summary::conversion(&conversion, &output)
+        let text = summary::conversion(&conversion, &output, source.narrows_float64)
             + &summary::lines(target::summary(&conversion.model, args.device.target));
         if is_stdout_taken { say(text.trim_end()) } else { print(&text)? }
     }

@@ -10,6 +10,7 @@ use super::{Status, quantize, say};
 use crate::Conversion;
 use crate::diagnostic::{Diagnostic, Diagnostics, Printable, counted, join};
 use crate::ir::{Graph, Model, Port, Value};
+use crate::tensor::DType;
 use crate::verify::{Check, Verdict};
 
 pub fn lines(lines: impl IntoIterator<Item = String>) -> String {
@@ -85,7 +86,18 @@ fn operator_counts(model: &Model) -> Vec<(&'static str, usize)> {
     counts
 }
 
-pub fn conversion(conversion: &Conversion, output: &Path) -> String {
+/// Says which arithmetic is done in float32, and why that may be.
+fn widening(widened: &[DType], narrows_float64: bool) -> impl Iterator<Item = String> {
+    let is_double = |dtype: &&DType| matches!(dtype, DType::F64 | DType::C128);
+    let (doubles, halves): (Vec<&DType>, Vec<&DType>) = widened.iter().partition(is_double);
+    let excuse = if narrows_float64 { "as --narrow-float64 allows" } else { "which here loses only its rounding" };
+    [(halves, "since the runtime lacks it"), (doubles, excuse)]
+        .into_iter()
+        .filter(|(dtypes, _)| !dtypes.is_empty())
+        .map(|(dtypes, why)| format!("{} arithmetic is done in float32, {why}", join(dtypes, " and ")))
+}
+
+pub fn conversion(conversion: &Conversion, output: &Path, narrows_float64: bool) -> String {
     const KINDS_SHOWN: usize = 5;
     let counts = operator_counts(&conversion.model);
     let commonest = counts.iter().take(KINDS_SHOWN).map(|(name, count)| format!("{count} {name}"));
@@ -102,12 +114,7 @@ pub fn conversion(conversion: &Conversion, output: &Path) -> String {
         text.extend(signature.inputs.iter().zip(&graph.inputs).enumerate().map(|end| describe("input ", end)));
         text.extend(signature.outputs.iter().zip(&graph.outputs).enumerate().map(|end| describe("output", end)));
     }
-    if !conversion.widened.is_empty() {
-        text.push(format!(
-            "{} arithmetic is done in float32, since the runtime lacks it",
-            join(&conversion.widened, " and ")
-        ));
-    }
+    text.extend(widening(&conversion.widened, narrows_float64));
     text.extend(conversion.quantized.iter().flat_map(quantize::summary));
     if conversion.checks.is_empty() {
         text.push("not verified: --verify none".into());

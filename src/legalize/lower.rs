@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::faults::{Cause, Fault, Faults};
 use super::flow::{self, Item, Resources, Scope};
-use super::{Op, Structure, TfOp, find, foreign, gradients, whole_numbers};
+use super::{Op, Structure, TfOp, find, foreign, gradients};
 use crate::diagnostic::{Diagnostic, Diagnostics, join};
 use crate::import::{Catalog, Edge, Fallbacks, Graph, Node, Source, passes_on};
 use crate::ir::{self, Builder, Effect, Type, Value, Values};
@@ -35,7 +35,7 @@ pub fn lower_model(source: &Source) -> Result<ir::Model> {
         }
         if lowering.resources.written_count() == written {
             found.into_result()?;
-            return lowering.resources.initialize(whole_numbers::keep_exact(model)?);
+            return lowering.resources.initialize(model);
         }
     }
 }

@@ -10,7 +10,6 @@ mod op;
 mod ops;
 mod registry;
 mod structure;
-mod whole_numbers;
 
 pub use attrs::{Attrs, DeclaredShape, FromAttr};
 pub use lower::{OpCatalog, lower_model};

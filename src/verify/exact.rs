@@ -145,8 +145,11 @@ pub fn check_on_made_inputs<'a>(
             check.notes.extend(
                 ports.map(|(port, _)| format!("not verified: `{}` was the same, or NaN, for every input", port.name)),
             );
-            let has_float64 = |(_, ty): &(_, &Type)| ty.dtype == DType::F64 && sides.narrows_float64();
-            for (port, _) in pair.source.inputs.iter().zip(types).filter(has_float64) {
+            let uses_float64 = agreement.answers.iter().any(|answer| answer.history.has_float64);
+            let outgrows_float32 =
+                |dtype: DType| dtype == DType::F64 || uses_float64 && dtype.is_integer() && dtype.width() >= 4;
+            let is_narrowed = |(_, ty): &(_, &Type)| sides.narrows_float64() && outgrows_float32(ty.dtype);
+            for (port, _) in pair.source.inputs.iter().zip(types).filter(is_narrowed) {
                 let name = &port.name;
                 check.notes.push(format!("`{name}` was tried only on small numbers, which suit float32; {GIVE_DATA}"));
             }

@@ -111,3 +111,39 @@ def test_a_loop_that_tests_float64_is_not_verified(convert):
     assert FLAG in convert(text, status=2)
     said = convert(text, FLAG)
     assert ("\nverified" in said, "the loop `goes_on` ends on a test of float64" in said) == (False, True)
+
+
+def share_of_ids():
+    text = fed("ids", 4, dtype="DT_INT64") + cast("real", "ids", "DT_DOUBLE") + number("share", 0.3)
+    return text + node("part", "Mul", "real", "share") + cast("back", "part", "DT_INT64")
+
+
+def test_the_flag_covers_integers_and_holds_them_against_true_float64(convert):
+    assert FLAG in convert(share_of_ids(), status=2)
+    assert "`ids` was tried only on small numbers" in convert(share_of_ids(), FLAG)
+    assert "\nverified" in convert(share_of_ids(), FLAG, ids=[7, 11, -1001, 123457])
+    large = 2**40 + 12345
+    assert f"gives {int(large * 0.3)}," in convert(share_of_ids(), FLAG, status=1, ids=[7, 11, -1001, large])
+
+
+def test_the_summary_says_why_float32_serves(convert):
+    text = fed("x", 8, dtype="DT_FLOAT") + cast("wide", "x", "DT_DOUBLE") + node("square", "Square", "wide")
+    text += cast("y", "square", "DT_FLOAT")
+    assert "float64 arithmetic is done in float32, which here loses only its rounding" in convert(text)
+    assert f"float64 arithmetic is done in float32, as {FLAG} allows" in convert(text, FLAG)
+
+
+def test_integers_stay_exact_beside_an_initializer(convert):
+    """The table is filled by CALL_ONCE, and gives a number that float32 lacks."""
+
+    def listed(name, dtype, values, *sizes):
+        tensor = f"dtype: {dtype} tensor_shape {{ {dims(sizes)} }} {values}"
+        return node(name, "Const", attrs=f'attr {{ key: "value" value {{ tensor {{ {tensor} }} }} }}')
+
+    text = node("table", "HashTableV2", attrs=typed("key_dtype", "DT_STRING") + typed("value_dtype", "DT_INT64"))
+    text += listed("keys", "DT_STRING", 'string_val: "a"', 1) + listed("none", "DT_INT64", "int64_val: 7")
+    text += listed("values", "DT_INT64", f"int64_val: {2**40 + 12345}", 1)
+    text += node("fill", "LookupTableImportV2", "table", "keys", "values") + fed("words", 2, dtype="DT_STRING")
+    text += node("ids", "LookupTableFindV2", "table", "words", "none") + cast("real", "ids", "DT_DOUBLE")
+    text += number("three", 3.0) + node("third", "RealDiv", "real", "three") + cast("y", "third", "DT_INT64")
+    assert "\nverified" in convert(text, words=[b"a", b"b"])

@@ -27,7 +27,7 @@ impl Op {
             || matches!(self, Op::BatchMatMul(_) | Op::Conv3D(_) | Op::Conv3DTranspose(_) | Op::SequenceLstm(_))
     }
 
-    fn is_comparison(&self) -> bool {
+    pub fn is_comparison(&self) -> bool {
         matches!(
             self,
             Op::Equal(_) | Op::NotEqual(_) | Op::Less(_) | Op::LessEqual(_) | Op::Greater(_) | Op::GreaterEqual(_)

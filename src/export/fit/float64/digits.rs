@@ -182,7 +182,9 @@ impl Digits {
             (Op::Floor(_) | Op::Ceil(_) | Op::Round(_), &[x]) if x.has_exact_floor() => {
                 Self { roundings: 0, ..Self::whole(x.most.ceil()) }
             }
-            (_, &[x, y]) if compares(op) && (x.compares_alike_with(y) || y.compares_alike_with(x)) => Self::whole(1.0),
+            (_, &[x, y]) if op.is_comparison() && (x.compares_alike_with(y) || y.compares_alike_with(x)) => {
+                Self::whole(1.0)
+            }
             // What follows can make much of an operand's last digit.
             _ if !all.is_exact() => return None,
             (Op::Add(_) | Op::Sub(_), &[x, y]) => sum(x.most + y.most),
@@ -203,11 +205,7 @@ fn is_usual_on_sizes(op: &Op) -> bool {
     let scales = matches!(op, Op::Mul(_) | Op::Div(_) | Op::Square(_) | Op::ReduceProd(_) | Op::FloorMod(_));
     let curves = matches!(op, Op::Sqrt(_) | Op::Rsqrt(_) | Op::Pow(_) | Op::Log(_) | Op::Exp(_));
     let picks = matches!(op, Op::Maximum(_) | Op::Minimum(_) | Op::ReduceMax(_) | Op::ReduceMin(_));
-    adds || scales || curves || picks || compares(op) || matches!(op, Op::Floor(_) | Op::Ceil(_) | Op::Round(_))
-}
-
-pub fn compares(op: &Op) -> bool {
-    matches!(op, Op::Equal(_) | Op::NotEqual(_) | Op::Less(_) | Op::LessEqual(_) | Op::Greater(_) | Op::GreaterEqual(_))
+    adds || scales || curves || picks || op.is_comparison() || matches!(op, Op::Floor(_) | Op::Ceil(_) | Op::Round(_))
 }
 
 /// The greatest power of two that divides a positive number.

@@ -1,16 +1,15 @@
 //! Integers that pass through float64, as they do in TensorFlow's true division.
 //!
 //! The file computes float64 in float32, whose whole numbers end at 2^24. So what follows exactly from larger integers
-//! is computed in integers, and a cast back to integers of anything else that follows from them is refused.
+//! is computed in integers. The rest is left in float64, for [`super::losses`] to judge.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
-use crate::diagnostic::Diagnostic;
+use super::digits::LAST_WHOLE;
 use crate::ir::{Builder, Class, Dim, Effect, Facts, Graph, Model, Node, Op, Term, Value, Values};
 use crate::tensor::DType::{self, F64, I32, I64, U64};
 use crate::tensor::Tensor;
 
-const LAST_IN_FLOAT32: f64 = (1u64 << 24) as f64;
 /// Integers are taken to be within this, since TensorFlow itself rounds larger ones.
 const LAST_IN_FLOAT64: f64 = (1u64 << 53) as f64;
 /// Units up to here leave room for integers that are far larger than is assumed.
@@ -19,14 +18,7 @@ const OVERFLOW: f64 = i64::MAX as f64;
 /// A constant may be a multiple of 1/2, 1/4 and so on down to this many halvings.
 const MOST_HALVINGS: i32 = 8;
 
-/// A float64 tensor that follows from integers.
-#[derive(Clone, Copy)]
-struct Carrier {
-    /// The greatest magnitude that it may have, or that of the operands which decide its rounding errors.
-    reach: f64,
-    exact: Option<Exact>,
-}
-
+/// A float64 tensor that follows exactly from integers.
 #[derive(Clone, Copy)]
 enum Exact {
     Fixed(Fixed),
@@ -48,35 +40,20 @@ pub fn keep_exact(mut model: Model) -> Result<Model> {
     if !model.graphs().into_iter().flat_map(Graph::nodes).any(|node| starts_carrying(&node.op)) {
         return Ok(model);
     }
-    // Once large numbers enter a branch, a loop or a variable, any float64 that comes out of one may hold them.
-    let mut escaped = false;
-    loop {
-        let before = escaped;
-        let graphs = model.signatures.iter().map(|signature| rewrite(&signature.graph, false, &mut escaped));
-        let graphs: Vec<Graph> = graphs.collect::<Result<_>>()?;
-        if escaped == before {
-            model.signatures.iter_mut().zip(graphs).for_each(|(signature, graph)| signature.graph = graph);
-            return Ok(model);
-        }
+    for signature in &mut model.signatures {
+        signature.graph = rewrite(&signature.graph, false)?;
     }
+    Ok(model)
 }
 
-fn rewrite(graph: &Graph, is_inner: bool, escaped: &mut bool) -> Result<Graph> {
-    let unknown = escaped.then_some(Carrier { reach: OVERFLOW, exact: None });
-    let mut pass = Pass { graph, carriers: vec![None; graph.value_count()], pasts: pasts(graph, is_inner) };
-    if is_inner {
-        pass.mark(&graph.inputs, unknown);
-    }
+/// Nothing is followed into or out of a branch, a loop or a variable. The initializer only stores, and stays as it is.
+fn rewrite(graph: &Graph, is_inner: bool) -> Result<Graph> {
+    let mut pass = Pass { graph, exact: vec![None; graph.value_count()], pasts: pasts(graph, is_inner) };
     let mut rewritten = graph.rebuilt(&mut |b, node, inputs| {
-        if node.op.effect() == Effect::Pure && node.op.subgraphs().next().is_none() {
-            return pass.emit(b, node, inputs);
-        }
-        *escaped |= node.inputs.iter().any(|&input| pass.is_at_risk(input));
-        pass.mark(&node.outputs, unknown);
-        b.emit_all(node.op.clone(), inputs)
+        let is_plain = node.op.effect() == Effect::Pure && node.op.subgraphs().next().is_none();
+        if is_plain { pass.emit(b, node, inputs) } else { b.emit_all(node.op.clone(), inputs) }
     })?;
-    *escaped |= is_inner && graph.outputs.iter().any(|&output| pass.is_at_risk(output));
-    rewritten.change_subgraphs(|inner, _| rewrite(inner, true, escaped))?;
+    rewritten.change_subgraphs(|inner, _| rewrite(inner, true))?;
     Ok(rewritten)
 }
 
@@ -113,31 +90,28 @@ fn pasts(graph: &Graph, is_inner: bool) -> Vec<Past> {
 /// Both lists are by the values of the old graph.
 struct Pass<'a> {
     graph: &'a Graph,
-    carriers: Vec<Option<Carrier>>,
+    exact: Vec<Option<Exact>>,
     pasts: Vec<Past>,
 }
 
 impl Pass<'_> {
-    fn mark(&mut self, values: &[Value], carrier: Option<Carrier>) {
-        values.iter().filter(|&&at| self.graph[at].dtype == F64).for_each(|at| self.carriers[at.index()] = carrier);
-    }
-
-    fn is_at_risk(&self, value: Value) -> bool {
-        self.pasts[value.index()].is_data && self.carriers[value.index()].is_some_and(|own| own.reach > LAST_IN_FLOAT32)
+    fn note(&mut self, values: &[Value], forms: impl IntoIterator<Item = Exact>) {
+        for (&value, form) in values.iter().zip(forms).filter(|(value, _)| self.graph[**value].dtype == F64) {
+            self.exact[value.index()] = Some(form);
+        }
     }
 
     fn emit(&mut self, b: &mut Builder, node: &Node, inputs: &[Value]) -> Result<Values> {
         let mut outputs = b.emit_all(node.op.clone(), inputs)?;
         let better = match &node.op {
             op if starts_carrying(op) => {
-                let reach = integer_reach(b, inputs[0]);
+                let most = integer_reach(b, inputs[0]).min(LAST_IN_FLOAT64);
                 let units = (b[inputs[0]].dtype != U64).then(|| b.cast(inputs[0], I64)).transpose()?;
-                let exact =
-                    units.map(|units| Fixed { units, scale: 1.0, most: reach.min(LAST_IN_FLOAT64), has_gaps: false });
-                self.mark(&node.outputs, Some(Carrier { reach, exact: exact.map(Exact::Fixed) }));
+                let whole = units.map(|units| Fixed { units, scale: 1.0, most, has_gaps: false });
+                self.note(&node.outputs, whole.map(Exact::Fixed));
                 None
             }
-            _ if node.inputs.iter().all(|input| self.carriers[input.index()].is_none()) => None,
+            _ if node.inputs.iter().all(|input| self.exact[input.index()].is_none()) => None,
             Op::Cast(cast) if cast.to.is_integer() => self.cast_back(b, node.inputs[0], cast.to)?,
             _ => self.carry_through(b, node, inputs)?,
         };
@@ -145,32 +119,18 @@ impl Pass<'_> {
         Ok(outputs)
     }
 
-    /// `None` if floats serve.
+    /// `None` if floats serve, or if there is no exact form.
     fn cast_back(&self, b: &mut Builder, x: Value, to: DType) -> Result<Option<Value>> {
-        if !self.pasts[x.index()].is_rounded {
-            return Ok(None);
-        }
-        let exact = self.carriers[x.index()].and_then(|own| own.exact);
-        match exact.map(|exact| exact.rounded(b, |x, y| x / y)).transpose()?.flatten() {
-            Some(whole) => (whole.most > LAST_IN_FLOAT32).then(|| b.cast(whole.units, to)).transpose(),
-            // A narrower type holds only numbers that float32 does too.
-            None if to.width() >= 4 && self.is_at_risk(x) => {
-                let message = format!("integers above 2^24 would lose digits on their way through float64 to {to}");
-                let remedy = "compute with integers, as in `n * 3 // 10`, or cast them to float32 if they are small";
-                let why = "TFLite computes in float32, and this arithmetic has no exact form in integers";
-                bail!(Diagnostic::new("lost-precision", message).note(why).help(remedy))
-            }
-            None => Ok(None),
-        }
+        let exact = self.exact[x.index()].filter(|_| self.pasts[x.index()].is_rounded);
+        let whole = exact.map(|exact| exact.rounded(b, |x, y| x / y)).transpose()?.flatten();
+        whole.filter(|whole| whole.most > LAST_WHOLE).map(|whole| b.cast(whole.units, to)).transpose()
     }
 
     /// Notes what the outputs carry, and gives a better first output where float32 could spoil a small result.
     fn carry_through(&mut self, b: &mut Builder, node: &Node, inputs: &[Value]) -> Result<Option<Value>> {
         let data = (0..inputs.len()).filter(|&at| node.op.spec().is_data(at));
-        let operands: Vec<Option<Carrier>> =
-            data.map(|at| self.carriers[node.inputs[at].index()].or_else(|| constant(b, inputs[at]))).collect();
-        let mut reach = self.reach(node, &operands);
-        let operands: Option<Vec<Exact>> = operands.iter().map(|own| own.as_ref()?.exact).collect();
+        let operands: Option<Vec<Exact>> =
+            data.map(|at| self.exact[node.inputs[at].index()].or_else(|| constant(b, inputs[at]))).collect();
         let fixed = |own: Option<Fixed>| Vec::from_iter(own.map(Exact::Fixed));
         let mut better = None;
         let results = match (&node.op, operands.as_deref()) {
@@ -184,9 +144,6 @@ impl Pass<'_> {
                 if let ([result], true) = (&results[..], self.pasts[node.outputs[0].index()].is_data) {
                     better = result.in_place_of(b, op, inputs)?;
                 }
-                if let (Op::FloorMod(_), Some(_), Exact::Fixed(divisor)) = (op, better, operands[operands.len() - 1]) {
-                    reach = divisor.most / divisor.scale;
-                }
                 results.into_iter().map(Exact::Fixed).collect()
             }
         };
@@ -195,26 +152,8 @@ impl Pass<'_> {
         {
             better = whole.in_place_of_rounding(b, inputs[0])?;
         }
-        for (at, &output) in node.outputs.iter().enumerate() {
-            self.mark(&[output], Some(Carrier { reach, exact: results.get(at).copied() }));
-        }
+        self.note(&node.outputs, results);
         Ok(better)
-    }
-
-    fn reach(&self, node: &Node, operands: &[Option<Carrier>]) -> f64 {
-        let given = |at: usize| operands[at].map_or(1.0, |own| own.reach);
-        let largest = node.inputs.iter().filter_map(|at| Some(self.carriers[at.index()]?.reach)).fold(0.0, f64::max);
-        match node.op {
-            Op::Add(_) | Op::Sub(_) => given(0) + given(1),
-            Op::Mul(_) => given(0) * given(1),
-            Op::Div(_) => given(0) / self.graph[node.inputs[1]].uniform().map_or(1.0, f64::abs),
-            Op::Square(_) => largest * largest,
-            Op::Sqrt(_) => largest.sqrt(),
-            Op::Pow(_) | Op::Exp(_) | Op::ReduceProd(_) => OVERFLOW,
-            Op::Sum(_) | Op::Cumsum(_) => largest * most_terms(&self.graph[node.inputs[0]]),
-            Op::Log(_) | Op::Rsqrt(_) | Op::Tanh(_) | Op::Logistic(_) | Op::Softmax(_) | Op::Sign(_) => 1.0,
-            _ => largest,
-        }
     }
 }
 
@@ -235,7 +174,7 @@ fn in_integers(b: &mut Builder, op: &Op, inputs: &[Value], data: &[Exact]) -> Re
         Op::Mul(_) => (first.scale * parts[1].scale, largest.max(first.most * parts[1].most)),
         Op::Square(_) => (first.scale * first.scale, first.most * first.most),
         Op::Sum(_) | Op::Cumsum(_) => (first.scale, largest * most_terms(&b[first.units])),
-        _ if compares(op) || keeps_magnitudes(op) => (first.scale, largest),
+        _ if op.is_comparison() || keeps_magnitudes(op) => (first.scale, largest),
         _ => return Ok(Vec::new()),
     };
     let mut has_gaps = parts.iter().any(|part| part.has_gaps);
@@ -256,12 +195,12 @@ impl Fixed {
     /// This result of `op` as the model has it, if `op` can make a small result of large operands.
     fn in_place_of(self, b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Value>> {
         Ok(match op {
-            _ if self.most <= LAST_IN_FLOAT32 || self.most > ROOMY => None,
+            _ if self.most <= LAST_WHOLE || self.most > ROOMY => None,
             Op::FloorMod(_) if self.has_gaps => Some(b.formula([self.units, inputs[1]], |[x, divisor]| {
                 (x.cast(F64) / self.scale).unless(divisor.equals(0.0), f64::NAN)
             })?),
             _ if self.has_gaps => None,
-            _ if compares(op) => Some(self.units),
+            _ if op.is_comparison() => Some(self.units),
             Op::Add(_) | Op::Sub(_) | Op::FloorMod(_) | Op::Sum(_) | Op::Cumsum(_) => {
                 Some(b.formula([self.units], |[x]| x.cast(F64) / self.scale)?)
             }
@@ -273,7 +212,7 @@ impl Fixed {
     fn in_place_of_rounding(self, b: &mut Builder, x: Value) -> Result<Option<Value>> {
         /// Some kernels give the greatest float in place of infinity.
         const AS_GOOD_AS_INFINITE: f64 = 1e30;
-        if self.most <= LAST_IN_FLOAT32 {
+        if self.most <= LAST_WHOLE {
             return Ok(None);
         }
         let whole = b.formula([self.units, x], |[units, x]| match self.has_gaps {
@@ -284,14 +223,10 @@ impl Fixed {
     }
 }
 
-fn compares(op: &Op) -> bool {
-    matches!(op, Op::Equal(_) | Op::NotEqual(_) | Op::Less(_) | Op::LessEqual(_) | Op::Greater(_) | Op::GreaterEqual(_))
-}
-
 /// Whether it can make a finite result of an infinite operand.
 fn can_end_infinity(op: &Op) -> bool {
     let picks = matches!(op, Op::Maximum(_) | Op::Minimum(_) | Op::ReduceMax(_) | Op::ReduceMin(_));
-    picks || compares(op) || matches!(op, Op::Relu(_) | Op::FloorMod(_))
+    picks || op.is_comparison() || matches!(op, Op::Relu(_) | Op::FloorMod(_))
 }
 
 fn keeps_magnitudes(op: &Op) -> bool {
@@ -316,16 +251,15 @@ fn integer_reach(graph: &Graph, x: Value) -> f64 {
     reaches.take(1 + usize::from(is_signed)).fold(f64::INFINITY, f64::min)
 }
 
-fn constant(b: &mut Builder, x: Value) -> Option<Carrier> {
+fn constant(b: &mut Builder, x: Value) -> Option<Exact> {
     let tensor = b[x].tensor()?.clone();
     let values = tensor.to_floats().ok()?;
     let reach = values.iter().fold(0.0, |most, value| value.abs().max(most));
     let mut scales = (0..=MOST_HALVINGS).map(|count| 2f64.powi(count)).filter(|scale| reach * scale < OVERFLOW);
-    let exact = scales.find(|scale| values.iter().all(|value| (value * scale).fract() == 0.0)).map(|scale| {
+    scales.find(|scale| values.iter().all(|value| (value * scale).fract() == 0.0)).map(|scale| {
         let units = Tensor::new(tensor.shape(), values.iter().map(|value| (value * scale) as i64).collect());
         Exact::Fixed(Fixed { units: b.constant(units), scale, most: reach * scale, has_gaps: false })
-    });
-    Some(Carrier { reach, exact })
+    })
 }
 
 fn on_one_scale(b: &mut Builder, parts: &[Fixed]) -> Result<Vec<Fixed>> {
