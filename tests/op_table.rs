@@ -54,8 +54,13 @@ fn the_ops_page_is_current() {
 #[test]
 fn the_examples_for_contributors_are_real_rows() {
     let text = |name: &str| std::fs::read_to_string(project_file(name)).unwrap().split_whitespace().collect::<String>();
-    let files =
-        ["legalize/ops/nn/activation", "legalize/ops/math/special", "ir/builtins/table", "ir/builtins/elementwise"];
+    let files = [
+        "legalize/ops/nn/activation",
+        "legalize/ops/math/special",
+        "ir/builtins/table",
+        "ir/builtins/elementwise",
+        "optimize/activations",
+    ];
     let page = text("CONTRIBUTING.md");
     let examples: Vec<&str> = page.split("```rust").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     assert_eq!(examples.len(), files.len());

@@ -8,6 +8,7 @@ mod dim;
 mod elements;
 mod formula;
 mod graph;
+pub mod pattern;
 mod shorthand;
 mod subgraph;
 mod types;

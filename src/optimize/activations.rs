@@ -2,8 +2,8 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use super::matching::{Product, is_about};
 use super::rewriter::{Rewriter, Site};
+use crate::ir::pattern::{ANY, Expr, about, coefficients, is_about, op, pattern, polynomial, product, sum};
 use crate::ir::{Activation, Op, Value, tfl};
 
 const INFINITY: f64 = f64::INFINITY;
@@ -52,120 +52,105 @@ pub fn fuse(r: &mut Rewriter, site: &Site) -> Option<Value> {
     r.emit(node.op, node.inputs)
 }
 
-/// The site as `coefficient * x * gate`, for both ways round, where `x` has the site's float type.
-fn gated(r: &Rewriter, site: &Site) -> impl Iterator<Item = (f64, Value, Value)> {
-    let pairs = r.product_at(site).and_then(|product| match product.factors[..] {
-        [a, b] => Some([(product.coefficient, a, b), (product.coefficient, b, a)]),
-        _ => None,
-    });
-    pairs.into_iter().flatten().filter(|&(_, x, _)| r[x].dtype.is_float() && r.same_shape(x, site.output))
+/// `op(x)`, if `x` holds floats and the constants that were matched around it did not widen it.
+pub fn in_place_of(r: &mut Rewriter, site: &Site, op: impl Into<Op>, x: Value) -> Option<Value> {
+    let op = op.into();
+    let fits = r[x].dtype.is_float() && r.same_shape(x, site.output) && r[x].rank() <= op.spec().max_rank;
+    fits.then(|| r.emit(op, [x]))?
 }
 
 /// x * relu6(x + 3) / 6 => HARD_SWISH.
 pub fn recognize_hard_swish(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let is_gate = |x: Value, gate: Value| {
-        r.producer(gate).is_some_and(|node| match (&node.op, &node.inputs[..]) {
-            (Op::Add(tfl::Add { activation: Activation::Relu6 }), &[first, three]) => {
-                first == x && r[three].uniform() == Some(3.0)
-            }
-            (Op::Relu6(_), &[sum]) => r.polynomial(sum, x) == Some([3.0, 1.0, 0.0, 0.0]),
-            _ => false,
-        })
-    };
-    let (_, x, _) =
-        gated(r, site).find(|&(coefficient, x, gate)| is_about(coefficient, 1.0 / 6.0) && is_gate(x, gate))?;
-    r.emit(tfl::HardSwish {}, [x])
+    let hard_swish = pattern!(|x| {
+        let fused = op!(Add { activation: Activation::Relu6 }(x, 3.0)).or_fused();
+        let gate = op!(Relu6(polynomial(x, [3.0, 1.0, 0.0, 0.0]))).or(fused);
+        product(about(1.0 / 6.0), &[x, gate]).either_way()
+    });
+    let [x] = hard_swish.find(r, site)?;
+    in_place_of(r, site, tfl::HardSwish {}, x)
 }
 
 /// x / 2 * (1 + erf(x / √2)), or its forms with erfc or tanh => GELU.
 pub fn recognize_gelu(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let is_close = |found: Option<[f64; 4]>, wanted: [f64; 4]| {
-        found.is_some_and(|found| found.into_iter().zip(wanted).all(|(a, b)| is_about(a, b)))
-    };
-    let form = |(coefficient, x, gate): (f64, Value, Value)| {
-        let mut chain = std::iter::successors(r.producer(gate), |node| r.producer(*node.inputs.first()?)).take(4);
-        let step = chain.find(|node| matches!(node.op, Op::Erf(_) | Op::Erfc(_) | Op::Tanh(_)))?;
-        let (offset, argument) = match step.op {
-            Op::Erf(_) => (0.5, [0.0, FRAC_1_SQRT_2, 0.0, 0.0]),
-            Op::Erfc(_) => (0.0, [0.0, -FRAC_1_SQRT_2, 0.0, 0.0]),
-            _ => (0.5, [0.0, 1.0, 0.0, 0.044715].map(|term| term * FRAC_2_PI.sqrt())),
+    let gated = pattern!(|x, gate, step, argument| {
+        let smooth_step = op!(Erf | Erfc | Tanh(argument)).named(step);
+        product(ANY, &[x, smooth_step.behind(ANY, 3).named(gate)]).either_way()
+    });
+    let (x, approximate) = gated.scaled(r, site).find_map(|(coefficient, [x, gate, step, argument])| {
+        let op = &r.producer(step)?.op;
+        let offset = if matches!(op, Op::Erfc(_)) { 0.0 } else { 0.5 };
+        let inner = match op {
+            Op::Erf(_) => [0.0, FRAC_1_SQRT_2, 0.0, 0.0],
+            Op::Erfc(_) => [0.0, -FRAC_1_SQRT_2, 0.0, 0.0],
+            _ => [0.0, 1.0, 0.0, 0.044715].map(|term| term * FRAC_2_PI.sqrt()),
         };
-        let outer = r.polynomial(gate, step.outputs[0]).map(|terms| terms.map(|term| term * coefficient));
-        let fits = is_close(outer, [offset, 0.5, 0.0, 0.0]) && is_close(r.polynomial(step.inputs[0], x), argument);
-        fits.then_some((x, matches!(step.op, Op::Tanh(_))))
-    };
-    let (x, approximate) = gated(r, site).find_map(form)?;
-    r.emit(tfl::Gelu { approximate }, [x])
+        let is_close = |found: [f64; 4], wanted: [f64; 4]| found.into_iter().zip(wanted).all(|(a, b)| is_about(a, b));
+        let outer = coefficients(r, gate, step)?.map(|term| term * coefficient);
+        let fits = is_close(outer, [offset, 0.5, 0.0, 0.0]) && is_close(coefficients(r, argument, x)?, inner);
+        fits.then_some((x, matches!(op, Op::Tanh(_))))
+    })?;
+    in_place_of(r, site, tfl::Gelu { approximate }, x)
 }
 
 /// 1 / (exp(-x) + 1) => LOGISTIC.
 pub fn recognize_logistic(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let (Op::Div(tfl::Div { activation: Activation::None }), &[one, sum]) = (site.op, site.inputs) else { return None };
-    let &[power, other] = &r.plain_producer(sum, |op| matches!(op, Op::Add(_)))?.inputs[..] else { return None };
-    let negated = r.producer(power).filter(|node| matches!(node.op, Op::Exp(_)))?.inputs[0];
-    let x = r.producer(negated).filter(|node| matches!(node.op, Op::Neg(_)))?.inputs[0];
-    let fits = [one, other].iter().all(|&number| r[number].uniform() == Some(1.0));
-    (fits && r[x].dtype.is_float() && r.same_shape(x, site.output)).then(|| r.emit(tfl::Logistic {}, [x]))?
+    let [x] = pattern!(|x| 1.0 / ((-x).exp() + 1.0)).find(r, site)?;
+    in_place_of(r, site, tfl::Logistic {}, x)
+}
+
+fn is_positive(x: Expr) -> Expr {
+    op!(Greater | GreaterEqual(x, 0.0))
+}
+
+/// select(x > 0, x, expm1(x)) => ELU. JAX keeps the positive elements out of `expm1`, for the gradient's sake.
+pub fn recognize_elu(r: &mut Rewriter, site: &Site) -> Option<Value> {
+    let elu = pattern!(|x| {
+        let below = x.or(is_positive(x).select(0.0, x));
+        is_positive(x).select(x, (below * 0.5).tanh() * (below.exp() + 1.0))
+    });
+    let [x] = elu.find(r, site)?;
+    in_place_of(r, site, tfl::Elu {}, x)
 }
 
 /// max(x, slope * x) => LEAKY_RELU, for a slope up to 1.
 pub fn recognize_leaky_relu(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let (Op::Maximum(_), &[a, b]) = (site.op, site.inputs) else { return None };
-    let slope = |(x, scaled): (Value, Value)| match r.product_of(scaled) {
-        Product { coefficient, factors } if factors[..] == [x] && coefficient <= 1.0 => Some((x, coefficient as f32)),
-        _ => None,
-    };
-    let (x, alpha) = [(a, b), (b, a)].into_iter().find_map(slope)?;
-    (r[x].dtype.is_float() && r.same_shape(x, site.output)).then(|| r.emit(tfl::LeakyRelu { alpha }, [x]))?
+    let leaky = pattern!(|x| x.max(product(ANY, &[x])).either_way());
+    let (slope, [x]) = leaky.scaled(r, site).find(|&(slope, _)| slope <= 1.0)?;
+    in_place_of(r, site, tfl::LeakyRelu { alpha: slope as f32 }, x)
 }
 
 /// select(x >= 0, x, slope * x) => LEAKY_RELU.
 pub fn recognize_selected_leaky_relu(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let (Op::SelectV2(_), &[condition, x, scaled]) = (site.op, site.inputs) else { return None };
-    let test = r.plain_producer(condition, |op| matches!(op, Op::Greater(_) | Op::GreaterEqual(_)))?;
-    let Product { coefficient, factors } = r.product_of(scaled);
-    let fits = test.inputs[0] == x && r[test.inputs[1]].uniform() == Some(0.0) && factors[..] == [x];
-    (fits && coefficient.is_finite() && r[x].dtype.is_float() && r.same_shape(x, site.output))
-        .then(|| r.emit(tfl::LeakyRelu { alpha: coefficient as f32 }, [x]))?
+    let leaky = pattern!(|x| is_positive(x).select(x, product(ANY, &[x])));
+    let (slope, [x]) = leaky.scaled(r, site).find(|(slope, _)| slope.is_finite())?;
+    in_place_of(r, site, tfl::LeakyRelu { alpha: slope as f32 }, x)
 }
 
 /// relu(x) - slopes * relu(-x) => PRELU, or LEAKY_RELU for a single slope.
 pub fn recognize_prelu(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let terms = r.terms_at(site).filter(|terms| terms.len() == 2 && r[site.output].dtype.is_float())?;
-    let relu_input = |value: Value| Some(r.plain_producer(value, |op| matches!(op, Op::Relu(_)))?.inputs[0]);
-    let parts = |(positive, negative): (&Product, &Product)| {
-        let x = relu_input(
-            *positive.factors.first().filter(|_| positive.factors.len() == 1 && positive.coefficient == 1.0)?,
-        )?;
-        let (&rectified, slopes) = negative.factors.split_first()?;
-        let fits =
-            r.polynomial(relu_input(rectified)?, x) == Some([0.0, -1.0, 0.0, 0.0]) && r.same_shape(x, site.output);
-        let constant = slopes.len() <= 1 && slopes.iter().all(|&slopes| r[slopes].constant.is_some());
-        (fits && constant).then_some((x, -negative.coefficient, slopes.first().copied()))
-    };
-    match [(&terms[0], &terms[1]), (&terms[1], &terms[0])].into_iter().find_map(parts)? {
-        (x, alpha, None) => r.emit(tfl::LeakyRelu { alpha: alpha as f32 }, [x]),
-        (x, sign, Some(slopes)) if r[x].rank() <= Op::from(tfl::Prelu {}).spec().max_rank => {
-            let slopes = r.builder.with_number(tfl::Mul::default(), slopes, sign).ok()?;
-            r.emit(tfl::Prelu {}, [x, slopes])
-        }
-        _ => None,
+    let prelu = pattern!(|x, slopes| {
+        let below = polynomial(x, [0.0, -1.0, 0.0, 0.0]).relu();
+        let scaled = product(ANY, &[below]).or(product(ANY, &[below, slopes.constant()]));
+        sum([product(1.0, &[x.relu()]), scaled]).either_way()
+    });
+    let (coefficient, [x, slopes]) = prelu.scaled(r, site).next()?;
+    if slopes == Value::ABSENT {
+        return in_place_of(r, site, tfl::LeakyRelu { alpha: -coefficient as f32 }, x);
     }
+    let op = Op::from(tfl::Prelu {});
+    if !r[x].dtype.is_float() || !r.same_shape(x, site.output) || r[x].rank() > op.spec().max_rank {
+        return None;
+    }
+    let slopes = r.builder.with_number(tfl::Mul::default(), slopes, -coefficient).ok()?;
+    r.emit(op, [x, slopes])
 }
 
 /// x * rsqrt(max(sum(x²), 1e-12)) along the last axis => L2_NORMALIZATION, which has that bound built in.
 pub fn recognize_l2_normalization(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let is_inverse_norm = |x: Value, gate: Value| {
-        let root = r.plain_producer(gate, |op| matches!(op, Op::Rsqrt(_)))?;
-        let bounded = r.plain_producer(root.inputs[0], |op| matches!(op, Op::Maximum(_)))?;
-        let sum = r.plain_producer(bounded.inputs[0], |op| matches!(op, Op::Sum(tfl::Sum { keep_dims: true })))?;
-        let along_last =
-            [-1, r[x].rank() as i64 - 1].contains(&r[sum.inputs[1]].int()?) && r.same_shape(sum.inputs[0], x);
-        let squares = r.polynomial(sum.inputs[0], x) == Some([0.0, 0.0, 1.0, 0.0]);
-        Some(along_last && squares && is_about(r[bounded.inputs[1]].uniform()?, 1e-12))
-    };
-    let (_, x, _) =
-        gated(r, site).find(|&(coefficient, x, gate)| coefficient == 1.0 && is_inverse_norm(x, gate) == Some(true))?;
-    let op = Op::from(tfl::L2Normalization {});
-    (r[x].rank() <= op.spec().max_rank).then(|| r.emit(op, [x]))?
+    let normalized = pattern!(|x, squares, axis| {
+        let total = op!(Sum { keep_dims: true }(polynomial(x, [0.0, 0.0, 1.0, 0.0]).named(squares), axis));
+        product(1.0, &[x, total.max(about(1e-12)).rsqrt()]).either_way()
+    });
+    let [x, squares, axis] = normalized.find(r, site)?;
+    (r.is_last_axis(axis, x) && r.same_shape(squares, x)).then(|| in_place_of(r, site, tfl::L2Normalization {}, x))?
 }

@@ -2,6 +2,7 @@
 
 use super::matching::replacing;
 use super::rewriter::{Rewriter, Site};
+use crate::ir::pattern::{ANY, op, pattern};
 use crate::ir::{Class, Dim, Op, Value, broadcast_shapes, tfl};
 use crate::kernels;
 
@@ -12,15 +13,11 @@ fn repeated(r: &mut Rewriter, value: Value) -> Option<Value> {
         let first = kernels::slice(&constant.tensor().reshaped(&[constant.len()]).ok()?, &[0], &[1]).ok()?;
         return Some(r.builder.constant(first.reshaped(&[]).ok()?));
     }
-    let node = r.producer(value)?;
-    let only_stretches_ones =
-        |x: Value| r[x].shape.iter().zip(&r[value].shape).all(|(from, to)| from == to || *from == Dim::ONE);
-    match node.op {
-        Op::BroadcastTo(_) => Some(node.inputs[0]),
-        Op::Fill(_) => Some(node.inputs[1]),
-        Op::Tile(_) if only_stretches_ones(node.inputs[0]) => Some(node.inputs[0]),
-        _ => None,
+    if let Some([x]) = pattern!(|x| op!(BroadcastTo(x)).or(op!(Fill(ANY, x)))).find(r, value) {
+        return Some(x);
     }
+    let [x] = pattern!(|x| op!(Tile(x))).find(r, value)?;
+    r[x].shape.iter().zip(&r[value].shape).all(|(from, to)| from == to || *from == Dim::ONE).then_some(x)
 }
 
 /// op(broadcast(x), y) => op(x, y), where the result keeps its shape.
@@ -52,12 +49,11 @@ pub fn postpone(r: &mut Rewriter, site: &Site) -> Option<Value> {
         .iter()
         .position(|&input| r[input].rank() > 0)
         .filter(|_| site.op.spec().class == Class::Elementwise)?;
-    let broadcast =
-        r.sole_producer(site.inputs[at]).filter(|_| site.inputs[at + 1..].iter().all(|&other| r[other].rank() == 0))?;
-    let (x, shape) = match (&broadcast.op, &broadcast.inputs[..]) {
-        (Op::BroadcastTo(_), &[x, shape]) | (Op::Fill(_), &[shape, x]) => (x, shape),
-        _ => return None,
-    };
+    let broadcast = pattern!(|x, shape| op!(BroadcastTo(x, shape)).or(op!(Fill(shape, x))).sole());
+    let [x, shape] = broadcast.find(r, site.inputs[at])?;
+    if site.inputs[at + 1..].iter().any(|&other| r[other].rank() > 0) {
+        return None;
+    }
     let small = r.emit(site.op.clone(), replacing(site.inputs, at, x))?;
     if r[small].rank() == 0 {
         r.emit(tfl::Fill {}, [shape, small])

@@ -2,8 +2,8 @@
 //!
 //! Arithmetic is not reassociated here: formulas such as `(1 + x) - 1` rely on their rounding.
 
-use super::matching::is_plain;
 use super::rewriter::{Rewriter, Site};
+use crate::ir::pattern::{is_plain, op, pattern};
 use crate::ir::{Class, Dim, Op, Value, tfl};
 use crate::tensor::DType;
 
@@ -54,11 +54,11 @@ fn holds_exactly(wide: DType, narrow: DType) -> bool {
 
 /// cast(cast(x, wider)) => cast(x), where the second cast goes back or at least changes no value.
 pub fn drop_round_trip_cast(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let Op::Cast(outer) = site.op else { return None };
-    let x = r.plain_producer(site.inputs[0], |op| matches!(op, Op::Cast(_)))?.inputs[0];
+    let [x, between] = pattern!(|x, between| op!(Cast(op!(Cast(x)).named(between)))).find(r, site)?;
     let from = r[x].dtype;
-    let exact = holds_exactly(r[site.inputs[0]].dtype, from) && (outer.to == from || holds_exactly(outer.to, from));
-    exact.then(|| r.emit(tfl::Cast { from, to: outer.to }, [x]))?
+    let to = r[site.output].dtype;
+    let exact = holds_exactly(r[between].dtype, from) && (to == from || holds_exactly(to, from));
+    exact.then(|| r.emit(tfl::Cast { from, to }, [x]))?
 }
 
 /// c + x => x + c, and x - c => x + -c.

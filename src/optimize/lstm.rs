@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 
-use super::matching::is_plain;
+use crate::ir::pattern::{ANY, Expr, is_plain, op, pattern, reshape};
 use crate::ir::tfl::SequenceLstm;
 use crate::ir::{Activation, Builder, Dim, Effect, Graph, Node, Op, Value, Values, tfl};
 use crate::kernels::{self, Binary};
@@ -69,27 +69,13 @@ struct Reads {
     state: Value,
 }
 
-fn operands<const N: usize>(graph: &Graph, value: Value, is_kind: fn(&Op) -> bool) -> Option<[Value; N]> {
-    graph.producer(value).filter(|node| is_kind(&node.op) && is_plain(&node.op))?.inputs[..].try_into().ok()
-}
-
-/// The operands of a sum or product, in either order.
-fn either_way(graph: &Graph, value: Value, is_kind: fn(&Op) -> bool) -> impl Iterator<Item = [Value; 2]> {
-    operands(graph, value, is_kind).into_iter().flat_map(|[a, b]| [[a, b], [b, a]])
-}
-
-fn before_reshapes(graph: &Graph, value: Value) -> Value {
-    let source = |&value: &Value| graph.producer(value).filter(|node| node.op.is_reshape()).map(|node| node.inputs[0]);
-    std::iter::successors(Some(value), source).last().unwrap_or(value)
+fn reshaped(x: Expr) -> Expr {
+    x.behind(reshape(ANY), MOST_DEPTH)
 }
 
 fn are_zeros(graph: &Graph, value: Value) -> bool {
-    let filler = graph.producer(value).and_then(|node| match node.op {
-        Op::Fill(_) => Some(node.inputs[1]),
-        Op::BroadcastTo(_) | Op::Tile(_) => Some(node.inputs[0]),
-        _ => None,
-    });
-    graph[filler.unwrap_or(value)].uniform() == Some(0.0)
+    let filled = pattern!(|filler| op!(Fill(ANY, filler)).or(op!(BroadcastTo | Tile(filler))).or(filler));
+    filled.ways(graph, value).any(|[filler]| graph[filler].uniform() == Some(0.0))
 }
 
 impl Loop<'_> {
@@ -103,11 +89,11 @@ impl Loop<'_> {
 
     /// Whether a slot holds 0, 1, 2 and so on.
     fn counts(&self, slot: usize) -> bool {
-        let body = &self.op.body;
+        let body: &Graph = &self.op.body;
         let adds_one = |[old, step]: [Value; 2]| old == body.inputs[slot] && body[step].int() == Some(1);
         self.outer[self.starts[slot]].int() == Some(0)
             && body[body.inputs[slot]].rank() == 0
-            && either_way(body, body.outputs[slot], |op| matches!(op, Op::Add(_))).any(adds_one)
+            && pattern!(|old, step| (old + step).either_way()).ways(body, body.outputs[slot]).any(adds_one)
     }
 
     fn is_time(&self, value: Value) -> bool {
@@ -116,11 +102,11 @@ impl Loop<'_> {
 
     /// The bounds that a condition puts on the number of trips, if it does nothing else.
     fn limits(&self, holds: Value, depth: usize) -> Option<Vec<Dim>> {
-        let test = &self.op.condition;
-        if let Some([a, b]) = operands(test, holds, |op| matches!(op, Op::LogicalAnd(_))) {
+        let test: &Graph = &self.op.condition;
+        if let Some([a, b]) = pattern!(|a, b| a & b).find(test, holds) {
             return Some([self.limits(a, depth.checked_sub(1)?)?, self.limits(b, depth - 1)?].concat());
         }
-        let [counter, limit] = operands(test, holds, |op| matches!(op, Op::Less(_)))?;
+        let [counter, limit] = pattern!(|counter, limit| counter.less(limit)).find(test, holds)?;
         let slot = |value: Value| test.inputs.iter().position(|&own| own == value);
         slot(counter).filter(|&slot| self.counts(slot))?;
         let limit = match slot(limit).filter(|&slot| self.is_invariant(slot)) {
@@ -131,7 +117,7 @@ impl Loop<'_> {
     }
 
     fn as_lstm(&self, is_used: &[bool]) -> Option<Lstm> {
-        let body = &self.op.body;
+        let body: &Graph = &self.op.body;
         let (state, (gates, input)) = (0..self.starts.len()).find_map(|slot| Some((slot, self.cell(slot)?)))?;
         let (input, output) = (self.starts[input], body.outputs[state]);
         let [steps, batch, _] = self.outer[input].dims().ok()?;
@@ -151,39 +137,35 @@ impl Loop<'_> {
 
     /// What a slot ends as, if each trip writes `output` to a row of it.
     fn list_of(&self, slot: usize, output: Value, steps: &Dim) -> Option<Gives> {
-        let body = &self.op.body;
-        let [rows, row, starts] = operands(body, body.outputs[slot], |op| matches!(op, Op::DynamicUpdateSlice(_)))?;
+        let body: &Graph = &self.op.body;
+        let update =
+            pattern!(|rows, written, row, starts| op!(DynamicUpdateSlice(rows, reshaped(written).named(row), starts)));
+        let [rows, _, row, starts] =
+            update.ways(body, body.outputs[slot]).find(|&[_, written, ..]| written == output)?;
         let is_one_row = body[row].shape.split_first() == Some((&Dim::ONE, &body[output].shape[..]));
         let fills_row = is_one_row && body[rows].shape[1..] == body[output].shape[..];
-        if rows != body.inputs[slot] || before_reshapes(body, row) != output || !fills_row {
+        if rows != body.inputs[slot] || !fills_row {
             return None;
         }
         let length = &self.outer[self.starts[slot]].shape[0];
-        // With whole rows, the other starts can only be zero.
-        let first =
-            body.producer(starts).filter(|node| matches!(node.op, Op::Concatenation(_))).map(|node| node.inputs[0]);
-        match first {
-            _ if *length == Dim::ONE => Some(Gives::LastRow),
-            Some(first) if length == steps && self.is_time(before_reshapes(body, first)) => Some(Gives::Sequence),
-            _ => None,
+        if *length == Dim::ONE {
+            return Some(Gives::LastRow);
         }
+        // With whole rows, the other starts can only be zero.
+        let mut firsts = pattern!(|first| op!(Concatenation(reshaped(first)))).ways(body, starts);
+        (length == steps && firsts.any(|[first]| self.is_time(first))).then_some(Gives::Sequence)
     }
 
     /// The gates and the slot of the input, if `slot` holds the output of an LSTM cell that starts from zeros.
     fn cell(&self, slot: usize) -> Option<(Vec<Gate>, usize)> {
-        let body = &self.op.body;
-        let sigmoid = |value| operands(body, value, |op| matches!(op, Op::Logistic(_))).map(|[x]| x);
-        let tanh = |value| operands(body, value, |op| matches!(op, Op::Tanh(_))).map(|[x]| x);
-        let factors = |value| either_way(body, value, |op| matches!(op, Op::Mul(_)));
-        let gated_tanh = |value| factors(value).find_map(|[gate, x]| Some((sigmoid(gate)?, tanh(x)?)));
-        let (output, cell) = gated_tanh(body.outputs[slot])?;
-        let cell_slot = body.outputs.iter().position(|&own| own == cell)?;
-        let (forget, (input, candidate)) =
-            either_way(body, cell, |op| matches!(op, Op::Add(_))).find_map(|[kept, added]| {
-                let forget =
-                    factors(kept).find_map(|[gate, old]| sigmoid(gate).filter(|_| old == body.inputs[cell_slot]))?;
-                Some((forget, gated_tanh(added)?))
-            })?;
+        let body: &Graph = &self.op.body;
+        let step = pattern!(|input, forget, candidate, output, old, cell| {
+            let gated = |gate: Expr, x: Expr| (gate.logistic() * x).either_way();
+            gated(output, (gated(forget, old) + gated(input, candidate.tanh())).either_way().named(cell).tanh())
+        });
+        let (cell_slot, sums) = step.ways(body, body.outputs[slot]).find_map(|[sums @ .., old, cell]| {
+            Some((self.slot(old).filter(|&slot| body.outputs[slot] == cell)?, sums))
+        })?;
         let ty = &body[body.inputs[slot]].ty;
         let is_state = |slot: usize| are_zeros(self.outer, self.starts[slot]) && body[body.inputs[slot]].ty == *ty;
         let units = ty.dims::<2>().ok()?[1]
@@ -195,7 +177,7 @@ impl Loop<'_> {
             self.gate(sum, 0, &mut reads, MOST_DEPTH)
                 .filter(|gate| is_whole && gate.from_input.is_some() && gate.from_state.is_some())
         };
-        let gates = [input, forget, candidate, output].into_iter().map(gate).collect::<Option<_>>()?;
+        let gates = sums.into_iter().map(gate).collect::<Option<_>>()?;
         Some((gates, reads.input?))
     }
 
@@ -248,8 +230,8 @@ impl Loop<'_> {
         let place = if x == reads.state {
             &mut gate.from_state
         } else {
-            let [all, at] =
-                operands(&self.op.body, x, |op| matches!(op, Op::Gather(tfl::Gather { axis: 0, batch_dims: 0 })))?;
+            let row = pattern!(|all, at| op!(Gather { axis: 0, batch_dims: 0 }(all, at)));
+            let [all, at] = row.find(&*self.op.body, x)?;
             let slot = self.slot(all).filter(|&slot| self.is_invariant(slot) && self.is_time(at))?;
             (*reads.input.get_or_insert(slot) == slot).then_some(&mut gate.from_input)?
         };
@@ -277,7 +259,8 @@ impl Lstm {
     fn emit(self, b: &mut Builder) -> Result<Values> {
         const SWAPPED: [usize; 3] = [1, 0, 2];
         let swaps = |&[_, order]: &[Value; 2]| b[order].ints().is_some_and(|order| order == [1, 0, 2]);
-        let batch_major = operands(b, self.input, |op| matches!(op, Op::Transpose(_))).filter(swaps).map(|[x, _]| x);
+        let transposed = pattern!(|x, order| op!(Transpose(x, order))).find(&**b, self.input);
+        let batch_major = transposed.filter(swaps).map(|[x, _]| x);
         let mut inputs = [Value::ABSENT; SequenceLstm::OPERANDS];
         inputs[0] = batch_major.unwrap_or(self.input);
         for (at, gate) in self.gates.into_iter().enumerate() {

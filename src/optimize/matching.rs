@@ -1,21 +1,23 @@
-//! Ways of looking at arithmetic that do not depend on how it is spelt.
-
-use smallvec::{SmallVec, smallvec};
+//! Lets patterns search the graph that is being rewritten, and holds the checks that several rules share.
 
 use super::rewriter::{Rewriter, Site};
-use crate::ir::{Activation, Dim, Node, Op, Value};
+use crate::ir::pattern::{Place, Subject};
+use crate::ir::{Dim, Graph, Node, Value};
 
-/// How far a matcher looks back.
-const MOST_DEPTH: usize = 8;
+impl Subject for Rewriter<'_> {
+    fn graph(&self) -> &Graph {
+        self
+    }
 
-/// Whether a constant in a model is `wanted`, written with five digits or more.
-pub fn is_about(found: f64, wanted: f64) -> bool {
-    (found - wanted).abs() <= 2.5e-5 * wanted.abs()
+    fn is_sole(&self, value: Value) -> bool {
+        self.sole_producer(value).is_some()
+    }
 }
 
-/// Whether the operator applies no fused activation.
-pub fn is_plain(op: &Op) -> bool {
-    op.activation().is_none_or(|activation| activation == Activation::None)
+impl<'a> From<&Site<'a>> for Place<'a> {
+    fn from(site: &Site<'a>) -> Self {
+        Place::operator(site.op, site.inputs, site.output)
+    }
 }
 
 /// `inputs` with one of them replaced.
@@ -25,124 +27,19 @@ pub fn replacing(inputs: &[Value], at: usize, value: Value) -> Vec<Value> {
     inputs
 }
 
-/// A number times some tensors.
-pub struct Product {
-    pub coefficient: f64,
-    pub factors: SmallVec<[Value; 4]>,
-}
-
 impl Rewriter<'_> {
     /// Whether the two surely have one shape. Sizes that are merely compatible could still broadcast.
     pub fn same_shape(&self, a: Value, b: Value) -> bool {
         self[a].shape == self[b].shape
     }
 
-    /// The producer of `value`, if it is of a kind and has no fused activation.
-    pub fn plain_producer(&self, value: Value, is_kind: impl Fn(&Op) -> bool) -> Option<&Node> {
-        self.producer(value).filter(|node| is_kind(&node.op) && is_plain(&node.op))
+    pub fn is_last_axis(&self, axis: Value, x: Value) -> bool {
+        self[axis].int().is_some_and(|axis| axis == -1 || axis == self[x].rank() as i64 - 1)
     }
 
-    /// The same, if nothing else reads `value`.
-    pub fn sole_plain_producer(&self, value: Value, is_kind: impl Fn(&Op) -> bool) -> Option<&Node> {
-        self.sole_producer(value).and(self.plain_producer(value, is_kind))
-    }
-
-    /// The site as a product, looking through multiplications that nothing else reads.
-    pub fn product_at(&self, site: &Site) -> Option<Product> {
-        let mut product = Product { coefficient: 1.0, factors: smallvec![] };
-        self.multiply(&mut product, site.op, site.inputs, MOST_DEPTH).then_some(product)
-    }
-
-    pub fn product_of(&self, value: Value) -> Product {
-        let mut product = Product { coefficient: 1.0, factors: smallvec![] };
-        self.multiply_by(&mut product, value, MOST_DEPTH);
-        product
-    }
-
-    fn multiply_by(&self, product: &mut Product, value: Value, depth: usize) {
-        if let Some(number) = self[value].uniform() {
-            product.coefficient *= number;
-        } else if !self
-            .sole_producer(value)
-            .is_some_and(|node| depth > 0 && self.multiply(product, &node.op, &node.inputs, depth - 1))
-        {
-            product.factors.push(value);
-        }
-    }
-
-    fn multiply(&self, product: &mut Product, op: &Op, inputs: &[Value], depth: usize) -> bool {
-        let coefficient = match op {
-            Op::Mul(_) if is_plain(op) => 1.0,
-            Op::Div(_)
-                if is_plain(op)
-                    && let Some(divisor) = self[inputs[1]].uniform() =>
-            {
-                1.0 / divisor
-            }
-            Op::Neg(_) => -1.0,
-            _ => return false,
-        };
-        product.coefficient *= coefficient;
-        let count = if matches!(op, Op::Mul(_)) { 2 } else { 1 };
-        inputs[..count].iter().for_each(|&input| self.multiply_by(product, input, depth));
-        true
-    }
-
-    /// The site as a sum of products, looking through additions that nothing else reads.
-    pub fn terms_at(&self, site: &Site) -> Option<Vec<Product>> {
-        let mut terms = Vec::new();
-        self.add_terms(&mut terms, site.op, site.inputs, 1.0, 2).then_some(terms)
-    }
-
-    fn add_terms(&self, terms: &mut Vec<Product>, op: &Op, inputs: &[Value], sign: f64, depth: usize) -> bool {
-        let signs = match op {
-            Op::Add(_) if is_plain(op) => [sign, sign],
-            Op::Sub(_) if is_plain(op) => [sign, -sign],
-            _ => return false,
-        };
-        for (&input, sign) in inputs.iter().zip(signs) {
-            if !self
-                .sole_producer(input)
-                .is_some_and(|node| depth > 1 && self.add_terms(terms, &node.op, &node.inputs, sign, depth - 1))
-            {
-                let product = self.product_of(input);
-                terms.push(Product { coefficient: sign * product.coefficient, ..product });
-            }
-        }
-        true
-    }
-
-    /// The coefficients of `value` as a polynomial in `x` of degree 3 at most, the constant one first.
-    pub fn polynomial(&self, value: Value, x: Value) -> Option<[f64; 4]> {
-        self.polynomial_within(value, x, MOST_DEPTH)
-    }
-
-    fn polynomial_within(&self, value: Value, x: Value, depth: usize) -> Option<[f64; 4]> {
-        if value == x {
-            return Some([0.0, 1.0, 0.0, 0.0]);
-        }
-        if let Some(number) = self[value].uniform() {
-            return Some([number, 0.0, 0.0, 0.0]);
-        }
-        let node = self.plain_producer(value, |_| depth > 0)?;
-        let operand = |at: usize| self.polynomial_within(node.inputs[at], x, depth - 1);
-        let times = |a: [f64; 4], b: [f64; 4]| {
-            let coefficient =
-                |degree: usize| (0..4).filter_map(|at| Some(a[at] * b.get(degree.checked_sub(at)?)?)).sum::<f64>();
-            (4..7).all(|degree| coefficient(degree) == 0.0).then(|| std::array::from_fn(coefficient))
-        };
-        match node.op {
-            Op::Add(_) => operand(0).zip(operand(1)).map(|(a, b)| std::array::from_fn(|at| a[at] + b[at])),
-            Op::Sub(_) => operand(0).zip(operand(1)).map(|(a, b)| std::array::from_fn(|at| a[at] - b[at])),
-            Op::Mul(_) => times(operand(0)?, operand(1)?),
-            Op::Div(_) => times(operand(0)?, [1.0 / self[node.inputs[1]].uniform()?, 0.0, 0.0, 0.0]),
-            Op::Neg(_) => Some(operand(0)?.map(|coefficient| -coefficient)),
-            Op::Square(_) => operand(0).and_then(|base| times(base, base)),
-            Op::Pow(_) if self[node.inputs[1]].uniform() == Some(3.0) => {
-                operand(0).and_then(|base| times(times(base, base)?, base))
-            }
-            _ => None,
-        }
+    /// A copy of the operator that a pattern named, to be changed and emitted again.
+    pub fn copy_of(&self, value: Value) -> Option<Node> {
+        self.producer(value).cloned()
     }
 
     /// The finite values that a float32 constant takes along the last `channels` elements of `x`, if it varies

@@ -2,6 +2,7 @@
 
 mod activations;
 mod broadcasts;
+mod erfc;
 mod expand;
 mod identities;
 mod layer_norm;
@@ -10,6 +11,8 @@ mod matching;
 mod reductions;
 mod reshapes;
 mod rewriter;
+#[cfg(test)]
+mod tests;
 mod transposes;
 mod trim;
 mod weights;
@@ -20,8 +23,16 @@ use rewriter::Rule;
 
 use crate::ir::{Graph, Model, Op};
 
-/// The first rule that gives a replacement wins.
-const RULES: &[Rule] = &[
+macro_rules! rules {
+    ($($rule:path,)*) => {
+        /// The first rule that gives a replacement wins.
+        const RULES: &[Rule] = &[$($rule),*];
+        #[cfg(test)]
+        const RULE_NAMES: &[&str] = &[$(stringify!($rule)),*];
+    };
+}
+
+rules![
     identities::drop_no_op,
     identities::drop_neutral_operand,
     identities::drop_round_trip_cast,
@@ -40,12 +51,15 @@ const RULES: &[Rule] = &[
     activations::fuse,
     activations::recognize_hard_swish,
     activations::recognize_gelu,
+    activations::recognize_elu,
     activations::recognize_leaky_relu,
     activations::recognize_selected_leaky_relu,
     activations::recognize_prelu,
     activations::recognize_l2_normalization,
     activations::recognize_logistic,
+    erfc::recognize,
     reductions::recognize_mean,
+    reductions::recognize_average_pool,
     reductions::recognize_softmax,
     layer_norm::subtract_mean_first,
     layer_norm::scale_last,

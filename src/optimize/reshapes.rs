@@ -2,6 +2,7 @@
 
 use super::matching::replacing;
 use super::rewriter::{Rewriter, Site};
+use crate::ir::pattern::{Expr, op, pattern, reshape};
 use crate::ir::{Activation, Class, Op, Type, Value, tfl};
 
 impl Rewriter<'_> {
@@ -24,7 +25,7 @@ impl Rewriter<'_> {
 
 /// reshape(reshape(x)) => reshape(x).
 pub fn merge(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let x = r.plain_producer(*site.inputs.first().filter(|_| site.op.is_reshape())?, Op::is_reshape)?.inputs[0];
+    let [x] = pattern!(|x| reshape(reshape(x))).find(r, site)?;
     r.reshaped_as(x, site)
 }
 
@@ -41,22 +42,24 @@ pub fn make_constant(r: &mut Rewriter, site: &Site) -> Option<Value> {
 
 /// reshape(mean(x)) => mean(x) with the reduced axes kept, where that is the shape. Likewise a sum or a maximum.
 pub fn absorb_into_reduction(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let reduction = r.sole_producer(*site.inputs.first().filter(|_| site.op.is_reshape())?)?.clone();
-    let keeping: Op = match reduction.op {
+    let reshaped = pattern!(|reduced, x, axes| reshape(op!(Mean | Sum | ReduceMax(x, axes)).sole().named(reduced)));
+    let [reduced, x, axes] = reshaped.find(r, site)?;
+    let keeping: Op = match r.producer(reduced)?.op {
         Op::Mean(_) => tfl::Mean { keep_dims: true }.into(),
         Op::Sum(_) => tfl::Sum { keep_dims: true }.into(),
-        Op::ReduceMax(_) => tfl::ReduceMax { keep_dims: true }.into(),
-        _ => return None,
+        _ => tfl::ReduceMax { keep_dims: true }.into(),
     };
-    r.emit(keeping, reduction.inputs).filter(|&kept| r.same_shape(kept, site.output))
+    r.emit(keeping, [x, axes]).filter(|&kept| r.same_shape(kept, site.output))
 }
 
 /// reshape(fully_connected(reshape(x))) => the same with one reshape or none, keeping the leading axes.
 pub fn absorb_around_fully_connected(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let layer = r.sole_producer(*site.inputs.first().filter(|_| site.op.is_reshape())?)?.clone();
+    let between = pattern!(|layer, x| reshape(op!(FullyConnected(reshape(x))).or_fused().sole().named(layer)));
+    let [layer, x] = between.find(r, site)?;
+    let layer = r.copy_of(layer)?;
     let Op::FullyConnected(options) = layer.op else { return None };
-    let x = r.plain_producer(layer.inputs[0], Op::is_reshape)?.inputs[0];
-    let ([units, depth], mut target) = (r[layer.inputs[1]].dims().ok()?.clone(), r[site.output].ty.clone());
+    let [units, depth] = r[layer.inputs[1]].dims().ok()?.clone();
+    let mut target = r[site.output].ty.clone();
     let x = if r[x].rank() >= 2 && r[x].shape.last() == Some(&depth) {
         x
     } else {
@@ -71,11 +74,13 @@ pub fn absorb_around_fully_connected(r: &mut Rewriter, site: &Site) -> Option<Va
 
 /// op(reshape(layer), c) => reshape(op(layer, c)), where the layer then takes the op in.
 pub fn sink_toward_weights(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let reshaped = *site.inputs.first().filter(|_| site.op.spec().class == Class::Elementwise)?;
-    let reshape = r.sole_plain_producer(reshaped, Op::is_reshape)?.clone();
-    let layer = reshape.inputs[0];
-    r.sole_producer(layer)
-        .filter(|node| node.op.activation().is_some_and(|activation| activation != Activation::Relu6))?;
+    let after_layer = pattern!(|reshaped, layer| {
+        let has_room = |op: &Op| op.activation().is_some_and(|activation| activation != Activation::Relu6);
+        let moved = reshape(Expr::operator(has_room, &[]).or_fused().sole().named(layer)).sole().named(reshaped);
+        Expr::operator(|op| op.spec().class == Class::Elementwise, &[moved]).or_fused()
+    });
+    let [reshaped, layer] = after_layer.find(r, site)?;
+    let reshape = r.copy_of(reshaped)?;
     let inputs = match site.inputs {
         [_] => vec![layer],
         &[_, constant] => {

@@ -4,14 +4,15 @@ use rustc_hash::FxHashMap;
 
 use super::matching::replacing;
 use super::rewriter::{Rewriter, Site};
+use crate::ir::pattern::{op, pattern};
 use crate::ir::{Class, Dim, Op, Value, matrix_swap, tfl};
 use crate::kernels::{axis_mask, inverse_permutation, permutation};
 
 impl Rewriter<'_> {
     /// What `value` is a transpose of, and the order.
     fn transpose_behind(&self, value: Value) -> Option<(Value, Vec<usize>)> {
-        let node = self.plain_producer(value, |op| matches!(op, Op::Transpose(_)))?;
-        Some((node.inputs[0], permutation(&self[node.inputs[1]].ints()?, self[value].rank()).ok()?))
+        let [x, order] = pattern!(|x, order| op!(Transpose(x, order))).find(self, value)?;
+        Some((x, permutation(&self[order].ints()?, self[value].rank()).ok()?))
     }
 
     pub fn transposed(&mut self, x: Value, order: &[usize]) -> Option<Value> {
@@ -22,7 +23,7 @@ impl Rewriter<'_> {
 
 /// Two transposes => one. One that moves only axes of size 1 => a reshape, or nothing.
 pub fn merge(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let (x, order) = r.transpose_behind(site.output).filter(|_| matches!(site.op, Op::Transpose(_)))?;
+    let (x, order) = matches!(site.op, Op::Transpose(_)).then(|| r.transpose_behind(site.output))??;
     if let Some((x, first)) = r.transpose_behind(x) {
         return r.transposed(x, &order.iter().map(|&axis| first[axis]).collect::<Vec<_>>());
     }

@@ -1,14 +1,20 @@
 //! Layers with weights, and the scales and shifts that fold into them.
 
-use super::layer_norm::is_normalized;
-use super::matching::{is_plain, replacing};
+use super::layer_norm::normalized;
+use super::matching::replacing;
 use super::rewriter::{Rewriter, Site};
+use crate::ir::pattern::{ANY, Expr, op, pattern, reshape};
 use crate::ir::{Activation, Dim, Op, Value, matrix_swap, tfl};
 use crate::tensor::Tensor;
 
 /// Weights of more elements than this that several layers read are not copied for the sake of one operator.
 const MOST_COPIED: usize = 1 << 14;
 const WEIGHTS: usize = 1;
+
+/// A [`Layer`] that has no activation, and that nothing else reads.
+fn open_layer() -> Expr {
+    op!(FullyConnected | Conv2D | DepthwiseConv2D | TransposeConv()).sole()
+}
 
 /// A convolution or fully connected layer, taken apart so that it can be changed and emitted again.
 struct Layer {
@@ -28,15 +34,15 @@ impl Layer {
             Op::TransposeConv(_) => (3, 0),
             _ => return None,
         };
-        let (mut inputs, outputs) = (inputs.to_vec(), r[inputs[WEIGHTS]].shape[output_axis].known()? as usize);
+        let outputs = r[inputs[WEIGHTS]].shape[output_axis].known()? as usize;
+        let mut inputs = inputs.to_vec();
         inputs.resize(bias_at + 1, Value::ABSENT);
         r[inputs[bias_at]].constant.as_ref()?;
         Some(Self { op: op.clone(), inputs, bias_at, output_axis, outputs })
     }
 
-    /// The layer that gives `value`, if it has no activation and nothing else reads that.
-    fn behind(r: &Rewriter, value: Value) -> Option<Self> {
-        let node = r.sole_producer(value).filter(|node| is_plain(&node.op))?;
+    fn giving(r: &Rewriter, value: Value) -> Option<Self> {
+        let node = r.producer(value)?;
         Self::of(r, &node.op, &node.inputs)
     }
 
@@ -99,10 +105,10 @@ pub fn use_depthwise(r: &mut Rewriter, site: &Site) -> Option<Value> {
 
 /// layer(x) + c => layer(x), with c in the bias.
 pub fn fold_following_shift(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let (Op::Add(op), &[y, shift]) = (site.op, site.inputs) else { return None };
-    let mut layer = Layer::behind(r, y)?;
+    let [y, shift] = pattern!(|y, shift| (open_layer().named(y) + shift).or_fused()).find(r, site)?;
+    let mut layer = Layer::giving(r, y)?;
     layer.update_bias(r, &r.channel_values(shift, y, layer.outputs)?, |bias, shift| bias + shift)?;
-    layer.emit(r, op.activation)
+    layer.emit(r, site.op.activation()?)
 }
 
 /// The factors by which `op` scales the last `channels` elements of its first operand.
@@ -116,7 +122,8 @@ fn factors(r: &Rewriter, op: &Op, inputs: &[Value], channels: usize) -> Option<V
 
 /// layer(x) * c => layer(x), with c in the weights and the bias.
 pub fn fold_following_scale(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let mut layer = matches!(site.op, Op::Mul(_) | Op::Div(_)).then(|| Layer::behind(r, site.inputs[0]))??;
+    let [y] = pattern!(|y| op!(Mul | Div(open_layer().named(y))).or_fused()).find(r, site)?;
+    let mut layer = Layer::giving(r, y)?;
     let factors = factors(r, site.op, site.inputs, layer.outputs)?;
     layer.scale_weights(r, layer.output_axis, &factors)?;
     if layer.inputs[layer.bias_at] != Value::ABSENT {
@@ -125,10 +132,9 @@ pub fn fold_following_scale(r: &mut Rewriter, site: &Site) -> Option<Value> {
     layer.emit(r, site.op.activation()?)
 }
 
-/// A layer in which each output reads every channel of the input, and the number of those.
+/// The site as a layer, and the number of its input's channels, if each output reads them all and only such layers do.
 fn dense_layer(r: &Rewriter, site: &Site) -> Option<(Layer, usize)> {
-    let layer =
-        matches!(site.op, Op::FullyConnected(_) | Op::Conv2D(_)).then(|| Layer::of(r, site.op, site.inputs))??;
+    let layer = Layer::of(r, site.op, site.inputs).filter(|_| r.only_dense_layers_read(site.inputs[0]))?;
     let channels = r[site.inputs[0]].shape.last()?.known()?;
     (r[site.inputs[WEIGHTS]].shape.last()?.known()? == channels && layer.may_change_weights(r))
         .then_some((layer, channels as usize))
@@ -136,10 +142,12 @@ fn dense_layer(r: &Rewriter, site: &Site) -> Option<(Layer, usize)> {
 
 /// layer(x * c) => layer(x), with c in the weights.
 pub fn fold_preceding_scale(r: &mut Rewriter, site: &Site) -> Option<Value> {
+    let after_scale = pattern!(|x, scaled| op!(FullyConnected | Conv2D(op!(Mul | Div(x)).named(scaled))).or_fused());
+    let [x, scaled] = after_scale.find(r, site)?;
     let (mut layer, channels) = dense_layer(r, site)?;
-    let scaling = r.plain_producer(site.inputs[0], |_| r.only_dense_layers_read(site.inputs[0]))?;
+    let scaling = r.producer(scaled)?;
     let factors = factors(r, &scaling.op, &scaling.inputs, channels)?;
-    layer.inputs[0] = scaling.inputs[0];
+    layer.inputs[0] = x;
     layer.scale_weights(r, r[site.inputs[WEIGHTS]].rank() - 1, &factors)?;
     layer.emit(r, site.op.activation()?)
 }
@@ -147,17 +155,12 @@ pub fn fold_preceding_scale(r: &mut Rewriter, site: &Site) -> Option<Value> {
 /// layer(x + c) => layer(x), with the layer's answer to c in the bias. Only after a normalization is x known to be
 /// of a size that c does not drown.
 pub fn fold_preceding_shift(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let (mut layer, channels) = dense_layer(r, site).filter(|_| matches!(site.op, Op::FullyConnected(_)))?;
-    let shifting =
-        r.plain_producer(site.inputs[0], |op| matches!(op, Op::Add(_)) && r.only_dense_layers_read(site.inputs[0]))?;
-    let (x, shifts) = (shifting.inputs[0], r.channel_values(shifting.inputs[1], shifting.inputs[0], channels)?);
-    let scaling = r.plain_producer(x, |op| matches!(op, Op::Mul(_)));
-    if !is_normalized(r, x)
-        && !scaling.is_some_and(|node| is_normalized(r, node.inputs[0]) && r[node.inputs[1]].constant.is_some())
-    {
-        return None;
-    }
-    let shifts: Vec<f32> = shifts.into_iter().cycle().take(channels).collect();
+    let after_shift = pattern!(|x, shift| {
+        op!(FullyConnected(normalized().or(normalized() * ANY.constant()).named(x) + shift)).or_fused()
+    });
+    let [x, shift] = after_shift.find(r, site)?;
+    let (mut layer, channels) = dense_layer(r, site)?;
+    let shifts: Vec<f32> = r.channel_values(shift, x, channels)?.into_iter().cycle().take(channels).collect();
     let answer = r[site.inputs[WEIGHTS]].constant.as_ref()?.times_vector(&shifts).ok()?;
     layer.update_bias(r, &answer, |bias, shift| bias + shift)?;
     layer.inputs[0] = x;
@@ -166,16 +169,16 @@ pub fn fold_preceding_shift(r: &mut Rewriter, site: &Site) -> Option<Value> {
 
 /// matmul(layer(x), y) * c => matmul(layer(x) * c, y) for a single c, as in attention.
 pub fn move_scale_before_product(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    factors(r, site.op, site.inputs, 1).filter(|_| is_plain(site.op) && r[site.inputs[1]].rank() == 0)?;
-    let product = r.sole_plain_producer(site.inputs[0], |op| matches!(op, Op::BatchMatMul(_)))?.clone();
-    let leads_to_layer = |&operand: &Value| {
-        let moved = |&value: &Value| {
-            Some(r.sole_plain_producer(value, |op| op.is_reshape() || matches!(op, Op::Transpose(_)))?.inputs[0])
-        };
-        let start = std::iter::successors(Some(operand), moved).take(4).last();
-        start.and_then(|start| Layer::behind(r, start)).is_some_and(|layer| layer.may_change_weights(r))
-    };
-    let at = product.inputs.iter().position(leads_to_layer)?;
-    let scaled = r.emit(site.op.clone(), replacing(site.inputs, 0, product.inputs[at]))?;
+    let scaled_product = pattern!(|product, operand, layer| {
+        let moved = reshape(ANY).or(op!(Transpose())).sole();
+        let from_layer = open_layer().named(layer).behind(moved, 3).named(operand);
+        op!(Mul | Div(op!(BatchMatMul(from_layer, ANY)).either_way().sole().named(product), ANY))
+    });
+    let may_change = |layer: Value| Layer::giving(r, layer).is_some_and(|layer| layer.may_change_weights(r));
+    let [product, operand, _] = scaled_product.ways(r, site).find(|&[.., layer]| may_change(layer))?;
+    factors(r, site.op, site.inputs, 1).filter(|_| r[site.inputs[1]].rank() == 0)?;
+    let product = r.copy_of(product)?;
+    let at = product.inputs.iter().position(|&input| input == operand)?;
+    let scaled = r.emit(site.op.clone(), replacing(site.inputs, 0, operand))?;
     r.emit(product.op, replacing(&product.inputs, at, scaled))
 }

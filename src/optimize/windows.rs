@@ -2,6 +2,7 @@
 
 use super::matching::replacing;
 use super::rewriter::{Rewriter, Site};
+use crate::ir::pattern::{op, pattern, reshape};
 use crate::ir::{Dim, Op, Padding, Value, tfl};
 use crate::kernels::{Edges, Slide, edge_pairs};
 
@@ -24,8 +25,8 @@ fn with_geometry(op: &Op, padding: Padding, [dilation_h, dilation_w]: [i32; 2]) 
 
 /// conv(pad(x)) => conv(x) with SAME padding, where that adds the same zeros.
 pub fn absorb_padding(r: &mut Rewriter, site: &Site) -> Option<Value> {
+    let [x, edges] = pattern!(|x, edges| op!(Conv2D | DepthwiseConv2D(op!(Pad(x, edges)))).or_fused()).find(r, site)?;
     let slides = unpadded_slides(site.op)?;
-    let &[x, edges] = &r.plain_producer(site.inputs[0], |op| matches!(op, Op::Pad(_)))?.inputs[..] else { return None };
     let edges = edge_pairs(r[edges].tensor()?, 4).ok().filter(|edges| edges[0] == [0, 0] && edges[3] == [0, 0])?;
     for (axis, slide) in (1..).zip(slides) {
         // With a stride of 1, SAME adds the same at every size.
@@ -41,29 +42,34 @@ pub fn absorb_padding(r: &mut Rewriter, site: &Site) -> Option<Value> {
     )
 }
 
-/// Looks through a reshape between `[batch, width, channels]` and an image of height 1.
-fn through_height_axis(r: &Rewriter, value: Value) -> Option<Value> {
-    let before = r.plain_producer(value, Op::is_reshape)?.inputs[0];
-    let (line, image) = if r[value].rank() == 3 { (&r[value], &r[before]) } else { (&r[before], &r[value]) };
-    let [batch, width, channels] = line.dims().ok()?.clone();
-    (image.shape == [batch, Dim::ONE, width, channels]).then_some(before)
+/// Whether the two are `[batch, width, channels]`, and the same as an image of height 1.
+fn is_line_and_image(r: &Rewriter, line: Value, image: Value) -> bool {
+    r[line].dims().cloned().is_ok_and(|[batch, width, channels]| r[image].shape == [batch, Dim::ONE, width, channels])
 }
 
-/// batch_to_space(conv(space_to_batch(x))) => a dilated conv(pad(x)).
+/// batch_to_space(conv(space_to_batch(x))) => a dilated conv(pad(x)). A line is an image for the convolution only.
 pub fn use_dilation(r: &mut Rewriter, site: &Site) -> Option<Value> {
-    let (Op::BatchToSpaceNd(_), &[y, blocks, crops]) = (site.op, site.inputs) else { return None };
-    let (rates, is_line) = (r[blocks].ints()?, r[y].rank() == 3);
-    let peel = |value: Value| if is_line { through_height_axis(r, value) } else { Some(value) };
-    let conv = r.sole_producer(y).and(r.sole_producer(peel(y)?))?.clone();
+    let dilated = pattern!(|spread, image, conv| {
+        let spread = op!(SpaceToBatchNd()).named(spread);
+        let conv = |input| op!(Conv2D | DepthwiseConv2D(input)).or_fused().sole().named(conv);
+        op!(BatchToSpaceNd(conv(spread).or(reshape(conv(reshape(spread).named(image))).sole())))
+    });
+    let [spread, image, conv] = dilated.find(r, site)?;
+    let &[y, blocks, crops] = site.inputs else { return None };
+    let is_line = image != Value::ABSENT;
+    if is_line && !(is_line_and_image(r, spread, image) && is_line_and_image(r, y, conv)) {
+        return None;
+    }
+    let rates = r[blocks].ints()?;
+    let conv = r.copy_of(conv)?;
     unpadded_slides(&conv.op).filter(|slides| slides.iter().all(|slide| (slide.stride, slide.dilation) == (1, 1)))?;
-    let spread = r.plain_producer(peel(conv.inputs[0])?, |op| matches!(op, Op::SpaceToBatchNd(_)))?;
-    if r[spread.inputs[1]].ints()? != rates || rates.len() + 2 != r[y].rank() {
+    let &[mut x, spread_blocks, pads] = &r.producer(spread)?.inputs[..] else { return None };
+    if r[spread_blocks].ints()? != rates || rates.len() + 2 != r[y].rank() {
         return None;
     }
     // Cropping the result is the same as padding less.
-    let (mut x, pads, crops) = (spread.inputs[0], r[spread.inputs[2]].ints()?, r[crops].ints()?);
-    let amounts: Vec<usize> =
-        pads.iter().zip(crops).map(|(pad, crop)| (pad - crop).try_into().ok()).collect::<Option<_>>()?;
+    let amounts = r[pads].ints()?.into_iter().zip(r[crops].ints()?).map(|(pad, crop)| (pad - crop).try_into().ok());
+    let amounts: Vec<usize> = amounts.collect::<Option<_>>()?;
     let mut edges = [[0, 0]; 4];
     edges[3 - rates.len()..3].copy_from_slice(amounts.as_chunks().0);
     if is_line {
