@@ -24,6 +24,8 @@ def example(op: str, attr: Any, kind: str) -> Any:
         return NAMED_EXAMPLES[attr.name]
     if kind not in FIELDS:
         return [None] if is_list else None
+    if attr.type == "list(type)" and attr.minimum == 0:
+        return []
     if attr.HasField("default_value") and attr.type != "list(type)":
         found = getattr(attr.default_value.list if is_list else attr.default_value, FIELDS[kind])
         return [plain(item) for item in found] if is_list else plain(found)
@@ -33,11 +35,14 @@ def example(op: str, attr: Any, kind: str) -> Any:
 
 
 def facts(op: str) -> dict[str, Any]:
-    """An op that TensorFlow does not define has none."""
+    """An op that TensorFlow does not define has none. `chosen` lists the types of outputs that no input shows."""
     definition = op_def_registry.get(op)
     kinds = [(attr, attr.type.removeprefix("list(").removesuffix(")")) for attr in getattr(definition, "attr", [])]
     attrs = {attr.name: [kind, example(op, attr, kind)] for attr, kind in kinds}
-    return {"outputs": [output.name for output in getattr(definition, "output_arg", [])], "attrs": attrs}
+    outputs = getattr(definition, "output_arg", [])
+    given = {"", *(operand.type_attr for operand in getattr(definition, "input_arg", []))}
+    chosen = sorted({output.type_attr for output in outputs} - given)
+    return {"outputs": [output.name for output in outputs], "attrs": attrs} | ({"chosen": chosen} if chosen else {})
 
 
 def main() -> None:

@@ -112,6 +112,12 @@ fn attr(kind: &str, example: &Value) -> Attr {
     }
 }
 
+/// A value for each attribute that an op declares.
+fn examples(facts: &Value) -> Vec<(Name, Attr)> {
+    let declared = facts["attrs"].as_object().unwrap();
+    declared.iter().map(|(name, fact)| (name.as_str().into(), attr(fact[0].as_str().unwrap(), &fact[1]))).collect()
+}
+
 #[test]
 fn every_declared_attribute_is_read_or_waived() {
     let (definitions, mut faults) = (definitions(), Vec::new());
@@ -123,15 +129,33 @@ fn every_declared_attribute_is_read_or_waived() {
     // Nor does it for LiteRT's own op, whose kernel ignores them.
     let is_declared = |name: &str| !name.starts_with("stablehlo.") && !name.starts_with("TFLite_");
     for row in rows().filter(|row| !is_resource(row.name) && is_declared(row.name)) {
-        let declared = definitions[row.name]["attrs"].as_object().unwrap();
-        let given: Vec<(Name, Attr)> = declared
-            .iter()
-            .map(|(name, fact)| (name.as_str().into(), attr(fact[0].as_str().unwrap(), &fact[1])))
-            .collect();
-        match row.bind(&given) {
+        match row.bind(&examples(&definitions[row.name])) {
             Ok((_, unread)) => faults.extend(unread.iter().map(|(name, _)| format!("{} ignores `{name}`", row.name))),
             Err(error) => faults.push(format!("{} cannot be read: {error}", row.name)),
         }
     }
     assert!(faults.is_empty(), "{faults:#?}");
+}
+
+/// Reading waives type attributes, so one that picks an output's dtype could be ignored unseen.
+#[test]
+fn every_attribute_that_picks_a_dtype_is_read() {
+    let definitions = definitions();
+    // TensorFlow allows these one value only: that of the contents, or the real or complex twin of the input's dtype.
+    let is_implied = |name: &str| {
+        let of_contents = ["Const", "ReadVariableOp", "ResourceGather", "ResourceGatherNd", "Variable", "VariableV2"];
+        let of_twins = ["Angle", "Complex", "ComplexAbs", "Imag", "Real"];
+        of_contents.contains(&name) || of_twins.contains(&name) || name.contains("RFFT")
+    };
+    let mut ignored = Vec::new();
+    for row in rows().filter(|row| !is_implied(row.name)) {
+        let facts = &definitions[row.name];
+        for chosen in facts["chosen"].as_array().into_iter().flatten() {
+            let mut given = examples(facts);
+            let (_, dtype) = given.iter_mut().find(|(name, _)| *chosen == **name).unwrap();
+            *dtype = Attr::Text("no dtype".into());
+            ignored.extend(row.bind(&given).is_ok().then(|| format!("{} ignores {chosen}", row.name)));
+        }
+    }
+    assert!(ignored.is_empty(), "{ignored:#?}");
 }

@@ -51,6 +51,8 @@ pub struct ListOp {
     pub dtype: Option<DType>,
     /// The shape of an element, if an attribute gives it.
     pub element_shape: Option<Vec<i64>>,
+    /// The dtype in which the op gives that shape.
+    pub shape_dtype: DType,
     /// Whether a write past the end lengthens the list.
     pub grows: bool,
 }

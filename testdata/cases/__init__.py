@@ -93,11 +93,29 @@ class Function:
 
         return [spec(name) for name in self.feeds[0]]
 
-    def trace(self) -> Any:
-        def named(*inputs: Any) -> dict[str, Any]:
-            return {f"y{at}": value for at, value in enumerate(tf.nest.flatten(self.body(*inputs)))}
+    def outputs(self, *inputs: Any) -> dict[str, Any]:
+        return {f"y{at}": value for at, value in enumerate(tf.nest.flatten(self.body(*inputs)))}
 
-        return tf.function(named, autograph=False).get_concrete_function(*self.specs())
+    def trace(self) -> Any:
+        return tf.function(self.outputs, autograph=False).get_concrete_function(*self.specs())
+
+
+class Bundle(Function):
+    """Several functions as one signature, which is quicker to test. Each one's name goes before those of its ports."""
+
+    def __init__(self, *rows: tuple[str, Function]):
+        self.parts = dict(rows)
+        assert len(self.parts) == len(rows), "two rows have one name"
+        self.becomes = ""
+        self.feeds = [{f"{key}_{name}".lower(): x for key, part in rows for name, x in part.feeds[0].items()}]
+
+    def outputs(self, *inputs: Any) -> dict[str, Any]:
+        rest = iter(inputs)
+        return {
+            f"{key}_{name}": value
+            for key, part in self.parts.items()
+            for name, value in part.outputs(*(next(rest) for _ in part.feeds[0])).items()
+        }
 
 
 def signatures(folder: Path, functions: Mapping[str, Function], keep: Any = None, stateful: bool = False) -> Case:

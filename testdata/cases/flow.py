@@ -117,7 +117,7 @@ def saved_v1(folder: Path, session: Any, functions: Mapping[str, Function], stat
     ends, info = {}, tf1.saved_model.utils.build_tensor_info
     for key, function in functions.items():
         inputs = {spec.name: tf1.placeholder(spec.dtype, spec.shape) for spec in function.specs()}
-        ends[key] = inputs, {f"y{at}": y for at, y in enumerate(tf.nest.flatten(function.body(*inputs.values())))}
+        ends[key] = inputs, function.outputs(*inputs.values())
     described = {
         key: tf1.saved_model.build_signature_def(*({name: info(x) for name, x in side.items()} for side in sides))
         for key, sides in ends.items()

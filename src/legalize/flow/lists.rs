@@ -258,7 +258,8 @@ pub fn lower(resources: &mut Resources, scope: &mut Scope, op: &ListOp, inputs: 
         }
         ListAction::Length => return one(list.length(b).and_then(|length| b.reshape(length, &[]))?),
         ListAction::ElementShape => {
-            return one(b.shape_of(list.rows()?).and_then(|shape| b.narrow(shape, 0, 1, -1))?);
+            let sizes = b.shape_of(list.rows()?).and_then(|shape| b.narrow(shape, 0, 1, -1))?;
+            return one(b.cast(sizes, op.shape_dtype)?);
         }
         ListAction::Resize if list.is_blank => List { value: required(length)?, ..list },
         ListAction::Resize => list.lengthened(b, required(length)?)?.shortened(b, required(length)?)?,

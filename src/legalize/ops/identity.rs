@@ -35,7 +35,7 @@ pub fn ops() -> Vec<TfOp> {
         pass_on("PreventGradient").ignoring(&["message"]),
         pass_on("CheckNumerics").ignoring(&["message"]),
         pass_on("CheckNumericsV2").ignoring(&["message"]),
-        pass_on("Print").ignoring(&["message", "first_n", "summarize"]),
+        pass_on("Print").ignoring(&["message", "first_n", "summarize", "U"]),
         pass_on("XlaSharding").ignoring(&["sharding", "unspecified_dims"]),
         pass_on("PlaceholderWithDefault").ignoring(&["shape"]),
         // A frozen variable's handle is its value.

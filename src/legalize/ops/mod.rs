@@ -9,6 +9,8 @@ pub(super) mod search;
 mod signal;
 mod stablehlo;
 #[cfg(test)]
+mod stored_answers;
+#[cfg(test)]
 mod tests;
 
 use anyhow::Result;

@@ -109,9 +109,8 @@ impl List {
             ListAction::Pop => return self.get(end - 1).and_then(|top| self.resize(end - 1).map(|()| vec![top])),
             ListAction::Length => return Ok(vec![Tensor::scalar(end as i32)]),
             ListAction::ElementShape => {
-                return Ok(vec![self.shape.as_ref().map_or(Tensor::scalar(-1), |sizes| {
-                    Tensor::vector(sizes.iter().map(|&size| size as i32).collect())
-                })]);
+                let sizes = self.shape.clone().map_or(Tensor::scalar(-1i64), Tensor::vector);
+                return Ok(vec![kernels::cast(&sizes, op.shape_dtype)?]);
             }
             ListAction::Get => return Ok(vec![self.get(tensor(Role::Index)?.to_int()?)?]),
             ListAction::Gather => return Ok(vec![self.stack(&tensor(Role::Index)?.to_ints()?)?]),

@@ -2,6 +2,7 @@
 
 use crate::legalize::Role::{self, ElementShape, Handle, Index, Length, List, Unused, Value};
 use crate::legalize::{DeclaredShape, ListAction as Action, ListOp, Structure, TfOp};
+use crate::tensor::DType;
 
 /// These only make TensorFlow check more, or name what the graph's edges already tell.
 const IGNORED: &[&str] =
@@ -19,6 +20,7 @@ fn row(name: &'static str, action: Action, roles: &'static [Role]) -> TfOp {
             is_array,
             dtype: attrs.optional(if is_array { "dtype" } else { "element_dtype" })?,
             element_shape: element_shape.and_then(|shape| shape.0),
+            shape_dtype: attrs.or("shape_type", DType::I32)?,
             grows: grows || action == Action::Scatter && !is_array,
         }))
     };

@@ -17,7 +17,7 @@ pub fn ops() -> Vec<TfOp> {
     let functional = [
         (["If", "StatelessIf"], Structure::If, &["then_branch", "else_branch", "output_shapes", "Tin", "Tout"][..]),
         (["Case", "StatelessCase"], Structure::Case, &["branches", "output_shapes", "Tin", "Tout"]),
-        (["While", "StatelessWhile"], Structure::While, &["cond", "body", "output_shapes", "parallel_iterations"]),
+        (["While", "StatelessWhile"], Structure::While, &["cond", "body", "output_shapes", "parallel_iterations", "T"]),
     ];
     for (names, structure, ignored) in functional {
         ops.extend(names.map(|name| bare(name, structure.clone()).ignoring(ignored)));

@@ -43,11 +43,12 @@ pub fn ops() -> Vec<TfOp> {
         comparison("GreaterEqual", Comparison::GreaterEqual, tfl::GreaterEqual {}),
         TfOp::with(
             "ApproximateEqual",
+            // TensorFlow documents "less than", but its kernel also takes a gap of just the tolerance.
             |attrs| attrs.or("tolerance", 1e-5f32).map(f64::from),
-            |&tolerance, [x, y]| test_each(&kernels::binary(Binary::Sub, x, y)?, |gap| gap.abs() < tolerance),
+            |&tolerance, [x, y]| test_each(&kernels::binary(Binary::Sub, x, y)?, |gap| gap.abs() <= tolerance),
             |&tolerance, b, [x, y]| {
                 b.require_floats(x, "operand")?;
-                b.formula([x, y], |[x, y]| (x - y).abs().less(tolerance))
+                b.formula([x, y], |[x, y]| (x - y).abs().at_most(tolerance))
             },
         ),
         TfOp::plain("IsNan", |[x]| test_each(x, f64::is_nan), |b, [x]| b.emit(tfl::NotEqual {}, [x, x])),
