@@ -106,6 +106,11 @@ macro_rules! builtins {
                 })
             }
 
+            #[cfg(test)]
+            pub(super) fn version_numbers(&self) -> &'static [i32] {
+                match self { $(Op::$name(_) => &[$($version),*],)* }
+            }
+
             /// The lowest version that serves this use. An internal operator has none.
             #[expect(unused_variables, reason = "few conditions read the options")]
             pub fn version(&self, $on: &Usage) -> Option<Version> {

@@ -18,6 +18,8 @@ mod search;
 mod shape;
 mod signal;
 mod spec;
+#[cfg(test)]
+mod stored_versions;
 mod table;
 
 use std::fmt;
