@@ -22,6 +22,12 @@ impl Diagnostic {
         Self { code, message: message.to_string(), ..Self::default() }
     }
 
+    /// A broken invariant.
+    pub fn internal(message: impl Display) -> Self {
+        Self::new("internal", message)
+            .help("this is a bug in tf2lite; please report it with the command and, if you can, the model")
+    }
+
     /// Keeps the diagnostic inside `error`, or makes one with `code` from its text.
     pub fn from_error(code: &'static str, error: anyhow::Error) -> Self {
         error.downcast().unwrap_or_else(|error| Self::new(code, format!("{error:#}")))

@@ -8,6 +8,7 @@ use tf2lite::diagnostic::join;
 use tf2lite::import::Attr;
 use tf2lite::ir::{Name, Op};
 use tf2lite::legalize::{FAMILIES, TfOp};
+use tf2lite::runtimes::Target;
 use tf2lite::tensor::{DType, MAX_RANK, Tensor};
 
 fn rows() -> impl Iterator<Item = TfOp> {
@@ -32,11 +33,12 @@ fn ops_page() -> String {
     }
     page += "\n## TFLite builtins\n\nThese are written, and run by `verify` and `run`. A graph is fitted to the dtypes and ranks \
              here, which both LiteRT 2.3 and TensorFlow 2.21 take.\n\n| Builtin | Unquantized dtypes | Highest rank |\n|---|---|---|\n";
-    let mut builtins: Vec<_> = Op::all().iter().map(Op::spec).filter(|spec| spec.code.is_some()).collect();
-    builtins.sort_by_key(|spec| spec.name);
-    for spec in builtins {
-        let dtypes = if spec.dtypes == DType::ALL { "any".into() } else { join(spec.dtypes, ", ") };
-        let rank = if spec.max_rank == MAX_RANK { "any".into() } else { spec.max_rank.to_string() };
+    let mut builtins: Vec<Op> = Op::all().into_iter().filter(|op| op.spec().code.is_some()).collect();
+    builtins.sort_by_key(Op::name);
+    for op in builtins {
+        let (spec, dtypes, rank) = (op.spec(), Target::CPU.dtypes(&op), Target::CPU.max_rank(&op));
+        let dtypes = if dtypes == DType::ALL { "any".into() } else { join(dtypes, ", ") };
+        let rank = if rank == MAX_RANK { "any".into() } else { rank.to_string() };
         writeln!(page, "| `{}` | {dtypes} | {rank} |", spec.name).unwrap();
     }
     page

@@ -12,11 +12,11 @@ use super::summary::lines;
 use super::target::{self, TargetArgs};
 use super::{Status, paint, print};
 use crate::diagnostic::{Diagnostic, Diagnostics, counted, join};
-use crate::export::fit::gpu::Device;
 use crate::import::{self, Outline, OutlinedPort, OutlinedSignature, Selection};
 use crate::ir::{Model, Port, Signature, Type, Value};
 use crate::legalize::OpCatalog;
 use crate::progress::Progress;
+use crate::runtimes::Device;
 use crate::tensor::files;
 use crate::tflite;
 

@@ -84,8 +84,7 @@ pub fn main() -> ExitCode {
     // An input that has changed can cause any fault, and is then the one to report.
     std::panic::set_hook(Box::new(|panic| match files::check_inputs() {
         Err(cause) => say(cause),
-        Ok(()) => say(Diagnostic::new("internal", panic.to_string().replace('\n', " "))
-            .help("this is a bug in tf2lite; please report it with the command and, if you can, the model")),
+        Ok(()) => say(Diagnostic::internal(panic.to_string().replace('\n', " "))),
     }));
     ExitCode::from(match std::panic::catch_unwind(dispatch) {
         Ok(Ok(status)) => status as u8,

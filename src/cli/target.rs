@@ -4,8 +4,9 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value as Json, json};
 
 use crate::diagnostic::{counted, join, quoted_list};
-use crate::export::fit::gpu::{Device, Piece, pieces};
-use crate::ir::{Graph, Model, Node, Refusal, Signature};
+use crate::export::fit::gpu::{Piece, pieces};
+use crate::ir::{Graph, Model, Node, Signature};
+use crate::runtimes::{Device, GPU, Objection};
 
 #[derive(clap::Args)]
 pub struct TargetArgs {
@@ -32,9 +33,9 @@ pub fn summary(model: &Model, device: Device) -> Vec<String> {
 fn of_signature(Signature { key, inputs, graph, .. }: &Signature) -> Vec<String> {
     const NAMES_SHOWN: usize = 3;
     const PIECES_SHOWN: usize = 12;
-    let mut left: IndexMap<(&str, Refusal), Vec<&str>> = IndexMap::new();
+    let mut left: IndexMap<(&str, Objection), Vec<&str>> = IndexMap::new();
     for node in graph.nodes() {
-        if let Some(refusal) = graph.gpu_refusal(node) {
+        if let Some(refusal) = GPU.objection(graph, node) {
             left.entry((node.op.name(), refusal)).or_default().push(label(graph, node));
         }
     }
@@ -53,12 +54,8 @@ fn of_signature(Signature { key, inputs, graph, .. }: &Signature) -> Vec<String>
         let names: IndexSet<&&str> = nodes.iter().collect();
         let more = if names.len() > NAMES_SHOWN { ", ..." } else { "" };
         let names = quoted_list(names.iter().take(NAMES_SHOWN));
-        let fate = if matches!(refusal, Refusal::WrongUnless(_) | Refusal::MergedPad) {
-            "must not run on the GPU"
-        } else {
-            "stays on the CPU"
-        };
-        format!("  {fate}: {} {operator} ({names}{more}): {refusal}", nodes.len())
+        let fate = if refusal.is_wrong_answer() { "must not run on the GPU" } else { "stays on the CPU" };
+        format!("  {fate}: {} {operator} ({names}{more}): {}", nodes.len(), refusal.of(GPU.name))
     }));
     let open = inputs.iter().zip(&graph.inputs).filter(|(_, input)| graph[**input].fixed_shape().is_none());
     let flags = open.map(|(port, &input)| {
@@ -73,7 +70,7 @@ fn of_signature(Signature { key, inputs, graph, .. }: &Signature) -> Vec<String>
 pub fn as_json(model: &Model) -> Json {
     let signature = |Signature { key, graph, .. }: &Signature| {
         let operator = |node: &&Node| {
-            let reason = graph.gpu_refusal(node).map(|refusal| refusal.to_string());
+            let reason = GPU.objection(graph, node).map(|refusal| refusal.of(GPU.name).to_string());
             json!({ "operator": node.op.name(), "node": label(graph, node), "reason": reason })
         };
         let piece = |Piece { device, nodes }: Piece| json!({ "device": name(device).to_lowercase(), "operators": Json::from_iter(nodes.iter().map(operator)) });

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::interpreter::Backend;
 use crate::ir::{Facts, Graph, Node, Op, Usage, Value, Values, tfl};
 use crate::kernels;
-use crate::tensor::{DType, Tensor};
+use crate::tensor::Tensor;
 
 pub fn applies_to(graph: &Graph, node: &Node) -> bool {
     let is_quantized = |&value: &Value| graph[value].quantization.is_some();
@@ -37,8 +37,7 @@ pub fn run<B: Backend>(backend: &mut B, graph: &Graph, node: &Node, operands: &[
     } else if !matches!(node.op, Op::Quantize(_) | Op::Dequantize(_)) {
         let (mut floats, mut node) = (Graph::default(), node.clone());
         let mut declare = |tensors: &[&Facts]| -> Values {
-            let dtype = |facts: &Facts| if facts.quantization.is_some() { DType::F32 } else { facts.dtype };
-            tensors.iter().map(|facts| floats.add_value(facts.with_dtype(dtype(facts)).into())).collect()
+            tensors.iter().map(|facts| floats.add_value(facts.of_reals().into())).collect()
         };
         (node.inputs, node.outputs) = (declare(usage.inputs), declare(usage.outputs));
         reals = backend.run(&floats, &node, &reals)?;

@@ -4,6 +4,7 @@
 use anyhow::Result;
 
 use crate::ir::{Builder, Graph, Node, Op, Subgraph, Value, Values, tfl};
+use crate::runtimes::{Fault, Target};
 use crate::tensor::Tensor;
 
 fn acts_outside(node: &Node) -> bool {
@@ -18,10 +19,11 @@ fn has_a_turn(node: &Node) -> bool {
     acts_outside(node) || reads_files(node)
 }
 
-pub fn keep_in_order(graph: Graph) -> Result<Graph> {
+pub fn keep_in_order(graph: Graph, target: &Target) -> Result<Graph> {
     let waits =
         |node: &&Node| has_a_turn(node) || node.op.subgraphs().flat_map(|inner| inner.all_nodes()).any(has_a_turn);
-    if !graph.all_nodes().any(acts_outside) || graph.nodes().iter().filter(waits).count() < 2 {
+    let may_move = |node: &Node| acts_outside(node) && target.has_fault(&node.op, Fault::RunsOutOfOrder);
+    if !graph.all_nodes().any(may_move) || graph.nodes().iter().filter(waits).count() < 2 {
         return Ok(graph);
     }
     graph.rebuilt(&mut |b, node, inputs| {

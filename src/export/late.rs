@@ -7,6 +7,7 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 
 use crate::ir::{Class, Constant, Dim, Facts, Graph, Node, Op, Part, Type, Value, tfl};
+use crate::runtimes::{Fault, Target};
 use crate::tensor::{DType, Tensor};
 
 /// Whether a node takes a fixed number of elements from an axis that may have fewer.
@@ -31,7 +32,14 @@ fn checks_shapes(graph: &Graph, node: &Node) -> bool {
 }
 
 /// `graph` has been fitted, and plays `part`.
-pub fn prepare_when_taken(mut graph: Graph, part: Part) -> Result<Graph> {
+pub fn prepare_when_taken(mut graph: Graph, part: Part, target: &Target) -> Result<Graph> {
+    if !graph
+        .nodes()
+        .iter()
+        .any(|node| node.op.subgraphs().next().is_some() && target.has_fault(&node.op, Fault::PreparesEarly))
+    {
+        return Ok(graph);
+    }
     // A choice between branches guards against no shape if it reads none, and the sizes are those that the caller gave.
     let reads_shapes = graph.nodes().iter().any(|node| matches!(node.op, Op::Shape(_) | Op::Where(_) | Op::Range(_)));
     let has_only_given_sizes = || {
@@ -47,13 +55,13 @@ pub fn prepare_when_taken(mut graph: Graph, part: Part) -> Result<Graph> {
             Part::LoopBody => inner.nodes().iter().any(|node| needs_elements(inner, node)),
             _ => false,
         };
-        if may_fail { with_late_shapes(inner) } else { Ok(inner.clone()) }
+        Ok(if may_fail { super::fit::protect(with_late_shapes(inner), target) } else { inner.clone() })
     })?;
     Ok(graph)
 }
 
 /// Each input with an open size goes through a RESHAPE to its own shape, which a SELECT_V2 keeps from being known early.
-fn with_late_shapes(graph: &Graph) -> Result<Graph> {
+fn with_late_shapes(graph: &Graph) -> Graph {
     let origin = &graph.nodes()[0].origin;
     let mut delayed = graph.without_nodes();
     let always = delayed.add_value(Constant::from(Tensor::scalar(true)).into());
@@ -69,5 +77,5 @@ fn with_late_shapes(graph: &Graph) -> Result<Graph> {
         delayed.add_node(node);
     }
     delayed.drop_dead_nodes();
-    super::fit::protect(delayed)
+    delayed
 }

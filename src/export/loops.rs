@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use crate::ir::{Builder, Dim, Graph, Name, Node, Op, Part, Subgraph, Value, Values, tfl};
+use crate::runtimes::{Fault, Target};
 use crate::tensor::{DType, Tensor};
 
 /// One more position along an axis of a tensor that a loop carries.
@@ -32,7 +33,7 @@ impl Spare {
         }
     }
 
-    /// Python's runtime cannot read an empty output of SLICE, but can read one of GATHER.
+    /// GATHER does not have [`Fault::UnreadableWhenEmpty`].
     fn remove(self, b: &mut Builder, x: Value) -> Result<Value> {
         let (one, size) = (b.int(1)?, b.length(x, self.axis())?);
         let bounds = if self == Self::LastRow { [b.int(0)?, b.sub(size, one)?, one] } else { [one, size, one] };
@@ -55,7 +56,7 @@ fn spares(op: &Op) -> Option<(&tfl::While, Vec<Vec<Spare>>)> {
             true => (axis == 0 && is_only_written).then_some(Spare::LastRow),
             false => Some(Spare::First(axis)),
         };
-        // The runtime cannot join strings.
+        // No spelling joins strings.
         open.filter_map(spare).filter(|_| body[input].dtype != DType::Str).collect()
     };
     let spares: Vec<Vec<Spare>> = (0..body.inputs.len()).map(of_slot).collect();
@@ -94,8 +95,12 @@ fn taking_spares(graph: &Graph, part: Part, spares: &[Vec<Spare>], origin: &Name
 }
 
 /// Keeps the tensors that loops carry from being empty.
-pub fn add_spares(graph: Graph) -> Result<Graph> {
-    if !graph.nodes().iter().any(|node| spares(&node.op).is_some()) {
+pub fn add_spares(graph: Graph, target: &Target) -> Result<Graph> {
+    if !graph
+        .nodes()
+        .iter()
+        .any(|node| spares(&node.op).is_some() && target.has_fault(&node.op, Fault::FailsToCarryEmpty))
+    {
         return Ok(graph);
     }
     graph.rebuilt(&mut |b, node, inputs| {
@@ -109,8 +114,12 @@ pub fn add_spares(graph: Graph) -> Result<Graph> {
 }
 
 /// An LSTM leaves its last state in two tensors. Each gets a FILL of its own, which clears it on every call.
-pub fn clear_lstm_states(graph: Graph) -> Result<Graph> {
-    if !graph.nodes().iter().any(|node| matches!(node.op, Op::SequenceLstm(_))) {
+pub fn clear_lstm_states(graph: Graph, target: &Target) -> Result<Graph> {
+    if !graph
+        .nodes()
+        .iter()
+        .any(|node| matches!(node.op, Op::SequenceLstm(_)) && target.has_fault(&node.op, Fault::KeepsState))
+    {
         return Ok(graph);
     }
     graph.rebuilt(&mut |b, node, inputs| {

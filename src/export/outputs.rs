@@ -4,11 +4,12 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 
 use crate::ir::{Builder, Constant, Effect, Graph, Op, Part, Value, tfl};
+use crate::runtimes::Target;
 use crate::tensor::Tensor;
 
 /// Copies each output that is an input, a constant or an earlier output.
 /// A loop's body may leave an input in place, and a branch may give a constant.
-pub fn separate(graph: Graph, part: Part) -> Result<Graph> {
+pub fn separate(graph: Graph, part: Part, target: &Target) -> Result<Graph> {
     let mut seen = FxHashSet::default();
     let stays = |at: usize| match part {
         Part::LoopBody => graph.inputs.get(at) == graph.outputs.get(at),
@@ -18,16 +19,16 @@ pub fn separate(graph: Graph, part: Part) -> Result<Graph> {
     let is_shared =
         |(at, &value): (usize, &Value)| !stays(at) && (graph.producer(value).is_none() || !seen.insert(value));
     let shared: Vec<bool> = graph.outputs.iter().enumerate().map(is_shared).collect();
-    with_copies(graph, &shared)
+    with_copies(graph, &shared, target)
 }
 
 /// Gives a copy in place of each output that is `chosen`.
-pub fn with_copies(graph: Graph, chosen: &[bool]) -> Result<Graph> {
+pub fn with_copies(graph: Graph, chosen: &[bool], target: &Target) -> Result<Graph> {
     let mut outputs = graph.outputs.clone();
     let mut b = Builder::resume(graph);
     for (output, _) in outputs.iter_mut().zip(chosen).filter(|(_, is_chosen)| **is_chosen) {
         b.set_origin(b.name(*output).cloned().unwrap_or_default());
-        *output = copy(&mut b, *output)?;
+        *output = copy(&mut b, *output, target)?;
     }
     Ok(b.finish(outputs))
 }
@@ -55,15 +56,13 @@ pub fn compute_late(graph: Graph, chosen: impl Fn(usize) -> bool) -> Result<Grap
 }
 
 /// RESHAPE is the one copy that takes every dtype and rank.
-pub fn copy(b: &mut Builder, x: Value) -> Result<Value> {
+fn copy(b: &mut Builder, x: Value, target: &Target) -> Result<Value> {
     let shape = match b[x].reshape_sizes() {
         Some(sizes) => b.ints(sizes)?,
         None => b.shape_of(x)?,
     };
-    // LiteRT cannot hand over a RESHAPE of an empty constant.
-    if b[x].constant.as_ref().is_some_and(Constant::is_empty)
-        && Op::from(tfl::Fill {}).spec().dtypes.contains(&b[x].dtype)
-    {
+    // A RESHAPE of it would be computed early.
+    if b[x].constant.as_ref().is_some_and(Constant::is_empty) && target.takes(&tfl::Fill {}.into(), b[x].dtype) {
         let zero = b.constant(Tensor::zeros(b[x].dtype, &[])?);
         return Ok(b.emit_as_is(tfl::Fill {}, &[shape, zero])?[0]);
     }

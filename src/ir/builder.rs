@@ -1,6 +1,7 @@
 //! Builds graphs. Each operator is checked, typed, folded if it is constant, and merged with an equal one.
 
 use std::ops::Deref;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
@@ -9,7 +10,7 @@ use smallvec::smallvec;
 
 use super::{Constant, Dim, Effect, Elements, Facts, Graph, Name, Node, Op, Type, Value, Values, elements};
 use crate::diagnostic::Diagnostic;
-use crate::kernels;
+use crate::kernels::{self, Quantization};
 use crate::tensor::{MAX_ELEMENTS, MAX_RANK, Tensor};
 
 /// Folding may always make this many elements, and more only in proportion to its operands.
@@ -26,10 +27,14 @@ type Emit<'a> = &'a mut dyn FnMut(&mut Builder, &Node, &[Value]) -> Result<Value
 pub struct Builder {
     graph: Graph,
     origin: Name,
+    /// The quantized operator that is being replayed, and the types that were chosen for its results.
+    replayed: Option<(Op, Vec<Type>)>,
     // These two grow with the graph. Entries kept in order are filled and freed without leaving the cache.
-    constants: IndexMap<Constant, Value, FxBuildHasher>,
+    constants: IndexMap<(Constant, Option<Arc<Quantization>>), Value, FxBuildHasher>,
     emitted: IndexMap<(Op, Values), Values, FxBuildHasher>,
     shape_tensors: FxHashMap<(Type, Elements), Value>,
+    /// The last error that it gave, in a build with debug assertions.
+    failure: Option<String>,
 }
 
 impl Deref for Builder {
@@ -58,8 +63,15 @@ impl Builder {
     }
 
     pub fn constant(&mut self, constant: impl Into<Constant>) -> Value {
-        let entry = self.constants.entry(constant.into());
-        *entry.or_insert_with_key(|constant| self.graph.add_value(constant.clone().into()))
+        self.scaled_constant(constant.into(), None)
+    }
+
+    fn scaled_constant(&mut self, constant: Constant, quantization: Option<Arc<Quantization>>) -> Value {
+        *self.constants.entry((constant, quantization)).or_insert_with_key(|(constant, quantization)| {
+            let mut facts = Facts::from(constant.clone());
+            facts.ty.quantization.clone_from(quantization);
+            self.graph.add_value(facts)
+        })
     }
 
     /// Names the TensorFlow node that the next operators come from.
@@ -83,20 +95,28 @@ impl Builder {
 
     pub fn emit_all(&mut self, op: impl Into<Op>, inputs: impl AsRef<[Value]>) -> Result<Values> {
         let key = (op.into(), Values::from_slice(inputs.as_ref()));
-        if key.0.effect() != Effect::Pure {
+        // Folding would undo quantization, and equal operators may differ in the scales of their results.
+        if key.0.effect() != Effect::Pure || key.0.is_quantized(&self.facts(&key.1)) {
             return self.emit_as_is(key.0, &key.1);
         }
         if let Some(outputs) = self.emitted.get(&key) {
             return Ok(outputs.clone());
         }
         let (op, inputs) = &key;
-        let types = self.infer(op, inputs)?;
+        let types = self
+            .infer(op, inputs)
+            .inspect_err(|error| self.failure = cfg!(debug_assertions).then(|| error.to_string()))?;
         let outputs = match self.fold(op, inputs, &types)? {
             Some(constants) => constants.into_iter().map(|constant| self.constant(constant)).collect(),
             None => self.add_tracking_elements(op, inputs, types)?,
         };
         self.emitted.insert(key, outputs.clone());
         Ok(outputs)
+    }
+
+    /// An error that a caller may have taken for an answer. Only a build with debug assertions keeps one.
+    pub fn take_failure(&mut self) -> Option<String> {
+        self.failure.take()
     }
 
     /// Emits an operator that is neither folded nor merged.
@@ -107,8 +127,8 @@ impl Builder {
     }
 
     fn infer(&self, op: &Op, inputs: &[Value]) -> Result<Vec<Type>> {
-        op.check_operand_count(inputs.len())?;
-        let types = op.semantics().infer(&self.facts(inputs))?;
+        let chosen = self.replayed.as_ref().filter(|(replayed, _)| replayed == op).map(|(_, types)| &types[..]);
+        let types = op.infer(&self.facts(inputs), chosen)?;
         for ty in &types {
             ensure!(ty.rank() <= MAX_RANK, "a tensor has rank {}; the limit is {MAX_RANK}", ty.rank());
             let mut known = ty.shape.iter().filter_map(Dim::known);
@@ -194,7 +214,7 @@ impl Builder {
                     && renamed[old.index()] == Value::ABSENT
                     && let Some(constant) = &graph[old].constant
                 {
-                    let new = builder.constant(constant.clone());
+                    let new = builder.scaled_constant(constant.clone(), graph[old].quantization.clone());
                     bind(builder, renamed, &[old], &[new]);
                 }
                 found.push(renamed[old.index()]);
@@ -205,6 +225,8 @@ impl Builder {
         for node in graph.nodes() {
             let inputs = look_up(self, &mut renamed, &node.inputs);
             self.set_origin(node.origin.clone());
+            self.replayed =
+                node.op.is_quantized(&graph.facts(&node.inputs)).then(|| (node.op.clone(), graph.types(&node.outputs)));
             let outputs = emit(self, node, &inputs)
                 .map_err(|error| Diagnostic::from_error("bad-operands", error).at_node(&node.origin))?;
             bind(self, &mut renamed, &node.outputs, &outputs);
@@ -214,6 +236,23 @@ impl Builder {
 }
 
 impl Graph {
+    /// In a build with debug assertions, fails unless each tensor is written before it is read, and has the type that
+    /// its operator gives.
+    pub fn debug_check(&self) -> Result<()> {
+        if !cfg!(debug_assertions) {
+            return Ok(());
+        }
+        self.validate().map_err(Diagnostic::internal)?;
+        for node in self.nodes() {
+            let types = node.op.infer(&self.facts(&node.inputs), Some(&self.types(&node.outputs)));
+            let agree = |types: Vec<Type>| {
+                types.iter().zip(&node.outputs).try_for_each(|(ty, &x)| ty.unify(&self[x]).map(drop))
+            };
+            types.and_then(agree).map_err(|error| Diagnostic::internal(error).at_node(&node.origin))?;
+        }
+        Ok(())
+    }
+
     /// A graph with the same inputs, made by [`Builder::replay`].
     pub fn rebuilt(&self, emit: Emit) -> Result<Graph> {
         let mut builder = Builder::default();
@@ -221,6 +260,8 @@ impl Graph {
         builder.emitted.reserve(self.nodes().len());
         let inputs: Vec<Value> = self.inputs.iter().map(|&input| builder.input_like(&self[input])).collect();
         let outputs = builder.replay(self, &inputs, emit)?;
-        Ok(builder.finish(outputs))
+        let graph = builder.finish(outputs);
+        graph.debug_check()?;
+        Ok(graph)
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use smallvec::SmallVec;
 
-use super::{Constant, Effect, Facts, Op};
+use super::{Constant, Effect, Facts, Op, Type};
 use crate::diagnostic::join;
 use crate::tensor::Tensor;
 
@@ -71,9 +71,6 @@ impl Index<Value> for Graph {
 }
 
 impl Graph {
-    /// The end of the names that [`Self::mark_balanced`] gives.
-    pub const BALANCED: &str = "#balanced";
-
     /// Adds a value on trust. Readers of files and passes on fitted graphs do this; all else uses a [`super::Builder`].
     pub fn add_value(&mut self, facts: Facts) -> Value {
         self.values.push(Entry { facts, producer: None, name: None });
@@ -136,14 +133,12 @@ impl Graph {
         self.values[value.index()].name.get_or_insert_with(name);
     }
 
-    /// Notes in its name that a value has a factor on each channel, which the tensor in the user's model lacks.
-    pub fn mark_balanced(&mut self, value: Value) {
-        let name = &mut self.values[value.index()].name;
-        *name = name.as_ref().map(|name| format!("{name}{}", Self::BALANCED).into());
-    }
-
     pub fn facts(&self, values: &[Value]) -> SmallVec<[&Facts; 4]> {
         values.iter().map(|&value| &self[value]).collect()
+    }
+
+    pub fn types(&self, values: &[Value]) -> Vec<Type> {
+        values.iter().map(|&value| self[value].ty.clone()).collect()
     }
 
     /// For each value, how many operands and graph outputs read it.

@@ -125,6 +125,14 @@ impl Graph {
 }
 
 impl Model {
+    /// Replaces the graph of each signature.
+    pub fn with_graphs(mut self, mut change: impl FnMut(Graph) -> Result<Graph>) -> Result<Self> {
+        for signature in &mut self.signatures {
+            signature.graph = change(std::mem::take(&mut signature.graph))?;
+        }
+        Ok(self)
+    }
+
     /// Every graph once, starting with those of the signatures.
     pub fn graphs(&self) -> Vec<&Graph> {
         reachable(self.signatures.iter().map(|signature| &signature.graph).collect())

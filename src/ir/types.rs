@@ -8,18 +8,20 @@ use anyhow::{Context, Result, ensure};
 use super::{Constant, Dim};
 use crate::diagnostic::join;
 use crate::kernels::Quantization;
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Tensor, axis_index};
 
 /// The rank is always known.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Type {
     pub dtype: DType,
     pub shape: Vec<Dim>,
+    /// Set where the integers stand for real numbers.
+    pub quantization: Option<Arc<Quantization>>,
 }
 
 impl Type {
     pub fn new(dtype: DType, shape: impl IntoIterator<Item = Dim>) -> Self {
-        Self { dtype, shape: shape.into_iter().collect() }
+        Self { dtype, shape: shape.into_iter().collect(), quantization: None }
     }
 
     pub fn fixed(dtype: DType, shape: &[usize]) -> Self {
@@ -31,12 +33,23 @@ impl Type {
         Self::new(dtype, sizes.iter().map(|&size| Dim::declared(size)))
     }
 
+    /// Of plain numbers.
     pub fn with_dtype(&self, dtype: DType) -> Self {
-        Self { dtype, shape: self.shape.clone() }
+        Self::new(dtype, self.shape.clone())
     }
 
     pub fn with_shape(&self, shape: impl IntoIterator<Item = Dim>) -> Self {
-        Self::new(self.dtype, shape)
+        Self { quantization: self.quantization.clone(), ..Self::new(self.dtype, shape) }
+    }
+
+    /// The type of what the elements stand for.
+    pub fn of_reals(&self) -> Self {
+        self.with_dtype(if self.quantization.is_some() { DType::F32 } else { self.dtype })
+    }
+
+    /// What the contents of such a value stand for.
+    pub fn real(&self, contents: &Tensor) -> Result<Tensor> {
+        self.quantization.as_ref().map_or_else(|| Ok(contents.clone()), |own| own.dequantize(contents))
     }
 
     pub fn rank(&self) -> usize {
@@ -78,6 +91,7 @@ impl Type {
     pub fn unify(&self, other: &Type) -> Result<Type> {
         let differ = || format!("{self} and {other} must have the same type");
         ensure!(self.dtype == other.dtype && self.rank() == other.rank(), differ());
+        ensure!(self.quantization == other.quantization, "{self} and {other} must have the same scales");
         let shape = self.shape.iter().zip(&other.shape).map(|(a, b)| a.unify(b).ok());
         Ok(self.with_shape(shape.collect::<Option<Vec<_>>>().with_context(differ)?))
     }
@@ -111,8 +125,6 @@ const MAX_TRACKED_ELEMENTS: usize = 64;
 pub struct Facts {
     pub ty: Type,
     pub constant: Option<Constant>,
-    /// Set where the integers stand for real numbers. Shape rules ignore it, so no [`super::Builder`] may follow.
-    pub quantization: Option<Arc<Quantization>>,
     /// Set where the value is not constant but some of its elements follow from shapes.
     pub(super) tracked: Option<Elements>,
 }
@@ -127,7 +139,7 @@ impl std::ops::Deref for Facts {
 
 impl From<Type> for Facts {
     fn from(ty: Type) -> Self {
-        Self { ty, constant: None, quantization: None, tracked: None }
+        Self { ty, constant: None, tracked: None }
     }
 }
 
@@ -140,12 +152,12 @@ impl From<Constant> for Facts {
 
 impl Facts {
     pub fn quantized(self, quantization: impl Into<Arc<Quantization>>) -> Self {
-        Self { quantization: Some(quantization.into()), ..self }
+        Self { ty: Type { quantization: Some(quantization.into()), ..self.ty }, ..self }
     }
 
-    /// What the contents of such a value stand for.
-    pub fn real(&self, contents: &Tensor) -> Result<Tensor> {
-        self.quantization.as_ref().map_or_else(|| Ok(contents.clone()), |own| own.dequantize(contents))
+    /// A constant whose elements mean what they say.
+    fn plain_constant(&self) -> Option<&Constant> {
+        self.constant.as_ref().filter(|_| self.quantization.is_none())
     }
 
     /// The contents of a constant. This copies weights that are transposed or scaled.
@@ -155,27 +167,27 @@ impl Facts {
 
     /// The elements of a constant integer or bool tensor.
     pub fn ints(&self) -> Option<Vec<i64>> {
-        self.dtype.integer_range().and_then(|_| self.tensor()?.to_ints().ok())
+        self.dtype.integer_range().and_then(|_| self.plain_constant()?.tensor().to_ints().ok())
     }
 
     /// The only element of a constant integer or bool tensor.
     pub fn int(&self) -> Option<i64> {
-        self.tensor().and_then(|tensor| tensor.to_int().ok())
+        self.plain_constant()?.tensor().to_int().ok()
     }
 
     /// The only element of a constant tensor of real numbers.
     pub fn number(&self) -> Option<f64> {
-        self.constant.as_ref().filter(|constant| constant.len() == 1)?.tensor().to_float().ok()
+        self.plain_constant().filter(|constant| constant.len() == 1)?.tensor().to_float().ok()
     }
 
     /// The value of every element, if this is a constant of real numbers that are all the same.
     pub fn uniform(&self) -> Option<f64> {
-        self.constant.as_ref()?.uniform()
+        self.plain_constant()?.uniform()
     }
 
     /// The number of elements, if this is a small integer or bool tensor of a fixed shape.
     pub(super) fn tracked_len(&self) -> Option<usize> {
-        self.dtype.integer_range().filter(|_| self.dtype != DType::U64)?;
+        self.dtype.integer_range().filter(|_| self.dtype != DType::U64 && self.quantization.is_none())?;
         self.element_count().known()?.try_into().ok().filter(|&count| count <= MAX_TRACKED_ELEMENTS)
     }
 
@@ -188,6 +200,14 @@ impl Facts {
             (_, Some(elements)) => elements.clone(),
             _ => vec![None; count],
         })
+    }
+
+    /// The constant axes of a tensor of `rank` that this one holds, in sorted runs of neighbours.
+    pub fn runs_of_axes(&self, rank: usize) -> Option<Vec<Vec<usize>>> {
+        let mut axes: Vec<usize> =
+            self.ints()?.iter().map(|&axis| axis_index(axis, rank).ok()).collect::<Option<_>>()?;
+        axes.sort_unstable();
+        Some(axes.chunk_by(|a, b| a + 1 == *b).map(<[usize]>::to_vec).collect())
     }
 
     /// The shape that the elements of this tensor spell.

@@ -1,6 +1,7 @@
 //! Integers that stand for real numbers.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use anyhow::{Result, bail, ensure};
 use num_traits::AsPrimitive;
@@ -16,6 +17,15 @@ pub struct Quantization {
     pub axis: usize,
     /// Whether the integers have four bits. They are held as bytes all the same.
     pub is_four_bit: bool,
+}
+
+/// A scale is never NaN.
+impl Eq for Quantization {}
+
+impl Hash for Quantization {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.scales.first().map(|scale| scale.to_bits()), self.scales.len(), self.axis).hash(state);
+    }
 }
 
 impl Quantization {

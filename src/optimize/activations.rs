@@ -55,7 +55,7 @@ pub fn fuse(r: &mut Rewriter, site: &Site) -> Option<Value> {
 /// `op(x)`, if `x` holds floats and the constants that were matched around it did not widen it.
 pub fn in_place_of(r: &mut Rewriter, site: &Site, op: impl Into<Op>, x: Value) -> Option<Value> {
     let op = op.into();
-    let fits = r[x].dtype.is_float() && r.same_shape(x, site.output) && r[x].rank() <= op.spec().max_rank;
+    let fits = r[x].dtype.is_float() && r.same_shape(x, site.output) && r[x].rank() <= r.target.max_rank(&op);
     fits.then(|| r.emit(op, [x]))?
 }
 
@@ -138,7 +138,7 @@ pub fn recognize_prelu(r: &mut Rewriter, site: &Site) -> Option<Value> {
         return in_place_of(r, site, tfl::LeakyRelu { alpha: -coefficient as f32 }, x);
     }
     let op = Op::from(tfl::Prelu {});
-    if !r[x].dtype.is_float() || !r.same_shape(x, site.output) || r[x].rank() > op.spec().max_rank {
+    if !r[x].dtype.is_float() || !r.same_shape(x, site.output) || r[x].rank() > r.target.max_rank(&op) {
         return None;
     }
     let slopes = r.builder.with_number(tfl::Mul::default(), slopes, -coefficient).ok()?;

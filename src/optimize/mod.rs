@@ -21,7 +21,8 @@ mod windows;
 use anyhow::Result;
 use rewriter::Rule;
 
-use crate::ir::{Graph, Model, Op};
+use crate::ir::{Graph, Op};
+use crate::runtimes::Target;
 
 macro_rules! rules {
     ($($rule:path,)*) => {
@@ -75,32 +76,13 @@ rules![
     windows::use_dilation,
 ];
 
-/// Real models settle in three passes. The graph is right after any number.
-const MOST_PASSES: usize = 12;
-
-pub fn optimize(mut model: Model) -> Result<Model> {
-    for signature in &mut model.signatures {
-        signature.graph = optimize_graph(std::mem::take(&mut signature.graph))?;
-    }
-    Ok(model)
-}
-
-pub fn optimize_graph(mut graph: Graph) -> Result<Graph> {
+pub fn optimize_graph(mut graph: Graph, target: &Target) -> Result<Graph> {
     if graph.nodes().iter().any(|node| matches!(node.op, Op::If(_) | Op::While(_))) {
         graph = trim::trim(&graph)?;
-        graph.change_subgraphs(|inner, _| optimize_graph(inner.clone()))?;
+        graph.change_subgraphs(|inner, _| optimize_graph(inner.clone(), target))?;
         graph = lstm::fuse(&graph)?;
     }
-    expand::internal_operators(simplify(expand::fake_quantization(graph)?)?)
-}
-
-fn simplify(mut graph: Graph) -> Result<Graph> {
-    for _ in 0..MOST_PASSES {
-        let changed;
-        (graph, changed) = rewriter::pass(&graph, RULES)?;
-        if !changed {
-            break;
-        }
-    }
-    Ok(graph)
+    let graph = expand::fake_quantization(graph)?;
+    let graph = rewriter::simplify(graph, RULES, target)?;
+    expand::internal_operators(graph)
 }

@@ -1,11 +1,14 @@
-//! The driver of rules. A rule only builds a replacement; what nothing reads afterwards is dropped.
+//! Offers nodes to rules. A rule only builds a replacement; what nothing reads afterwards is dropped.
 
 use std::ops::Deref;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use rustc_hash::FxHashSet;
 
-use crate::ir::{Builder, Effect, Graph, Node, Op, Value, Values};
+use crate::diagnostic::Diagnostic;
+use crate::ir::{Builder, Class, Effect, Graph, Node, Op, Value, Values};
+use crate::rewrite::{self, Pass, Step};
+use crate::runtimes::Target;
 
 /// A node with one output that is offered to the rules.
 pub struct Site<'a> {
@@ -23,17 +26,30 @@ const MOST_DEPTH: usize = 12;
 /// Reads like the new graph, in which all that precedes the site is already rewritten.
 pub struct Rewriter<'a> {
     pub builder: &'a mut Builder,
-    state: &'a mut State,
+    pub target: &'a Target,
+    rules: &'a [Rule],
+    state: &'a mut Round,
 }
 
-struct State {
-    rules: &'static [Rule],
+struct State<'a> {
+    rules: &'a [Rule],
+    target: &'a Target,
+    round: Round,
+}
+
+#[derive(Default)]
+struct Round {
+    /// For each old value, how many readers it has, and how many of those are dense layers.
+    old_uses: Vec<u32>,
+    layer_uses: Vec<u32>,
     /// How many readers each new value will have, going by the old graph. It guides rules, but no result rests on it.
     uses: Vec<u32>,
     /// The new values whose readers in the old graph all take them as the input of a dense layer.
     feeding_layers: FxHashSet<Value>,
     depth: usize,
     changed: bool,
+    /// What a rule did wrong, in a build with debug assertions. A release takes that for declining.
+    fault: Option<String>,
 }
 
 impl Deref for Rewriter<'_> {
@@ -44,28 +60,39 @@ impl Deref for Rewriter<'_> {
     }
 }
 
-/// The rebuilt graph, and whether any rule fired.
-pub fn pass(graph: &Graph, rules: &'static [Rule]) -> Result<(Graph, bool)> {
-    let (old_uses, mut layer_uses) = (graph.use_counts(), vec![0; graph.value_count()]);
-    let layers = graph.nodes().iter().filter(|node| matches!(node.op, Op::FullyConnected(_) | Op::Conv2D(_)));
-    layers.for_each(|node| layer_uses[node.inputs[0].index()] += 1);
-    let mut state = State { rules, uses: Vec::new(), feeding_layers: FxHashSet::default(), depth: 0, changed: false };
-    let rebuilt = graph.rebuilt(&mut |builder, node, inputs| {
-        let mut r = Rewriter { builder, state: &mut state };
+/// Offers each node to the rules, until none fires.
+pub fn simplify(graph: Graph, rules: &[Rule], target: &Target) -> Result<Graph> {
+    rewrite::settle(graph, &mut State { rules, target, round: Round::default() })
+}
+
+impl Pass for State<'_> {
+    fn begin(&mut self, graph: &Graph) -> bool {
+        let mut layer_uses = vec![0; graph.value_count()];
+        let layers = graph.nodes().iter().filter(|node| matches!(node.op, Op::FullyConnected(_) | Op::Conv2D(_)));
+        layers.for_each(|node| layer_uses[node.inputs[0].index()] += 1);
+        self.round = Round { old_uses: graph.use_counts(), layer_uses, ..Round::default() };
+        true
+    }
+
+    fn step(&mut self, builder: &mut Builder, graph: &Graph, node: &Node, inputs: &[Value]) -> Result<Step> {
+        let mut r = Rewriter { builder, target: self.target, rules: self.rules, state: &mut self.round };
         for (old, &new) in node.inputs.iter().zip(inputs).filter(|(old, _)| graph.producer(**old).is_none()) {
-            r.expect_uses(new, old_uses[old.index()]);
+            r.expect_uses(new, r.state.old_uses[old.index()]);
         }
         let outputs = r.emit_all(&node.op, inputs)?;
         for (old, &new) in node.outputs.iter().zip(&outputs) {
+            let old_uses = r.state.old_uses[old.index()];
             let earlier = r.uses(new).saturating_sub(inputs.contains(&new).into());
-            r.expect_uses(new, earlier + old_uses[old.index()]);
-            if earlier == 0 && layer_uses[old.index()] == old_uses[old.index()] {
+            r.expect_uses(new, earlier + old_uses);
+            if earlier == 0 && r.state.layer_uses[old.index()] == old_uses {
                 r.state.feeding_layers.insert(new);
             }
         }
-        Ok(outputs)
-    })?;
-    Ok((rebuilt, state.changed))
+        if let Some(fault) = r.state.fault.take().or_else(|| r.builder.take_failure()) {
+            bail!(Diagnostic::internal(format!("a rewrite of {} is faulty: {fault}", node.op.name())));
+        }
+        Ok(if std::mem::take(&mut r.state.changed) { Step::Replaced(outputs) } else { Step::Kept(outputs) })
+    }
 }
 
 impl Rewriter<'_> {
@@ -75,12 +102,20 @@ impl Rewriter<'_> {
         if self[output].constant.is_some() || op.effect() != Effect::Pure || self.state.depth == MOST_DEPTH {
             return Ok(outputs);
         }
+        // Only what moves elements means the same whatever their scales.
+        if op.is_quantized(&self.facts(inputs)) && op.spec().class != Class::Moves {
+            return Ok(outputs);
+        }
         self.state.depth += 1;
         let site = Site { op, inputs, output };
-        let replacement =
-            self.state.rules.iter().find_map(|rule| {
-                rule(self, &site).filter(|&new| new != output && self[new].unify(&self[output]).is_ok())
-            });
+        let replacement = self.rules.iter().find_map(|rule| {
+            let new = rule(self, &site).filter(|&new| new != output)?;
+            let unified = self[new].unify(&self[output]);
+            if let (Err(error), true) = (&unified, cfg!(debug_assertions)) {
+                self.state.fault = Some(error.to_string());
+            }
+            unified.ok().map(|_| new)
+        });
         self.state.depth -= 1;
         self.state.changed |= replacement.is_some() && self.state.depth == 0;
         outputs[0] = replacement.unwrap_or(output);

@@ -113,9 +113,6 @@ impl Regions {
                     scale(Weighted::WEIGHTS, Some(layer.axis), factors).and(scale(layer.bias, None, factors))?;
                 }
             }
-            if after.is_some() {
-                balanced.mark_balanced(node.outputs[0]);
-            }
             balanced.add_node(node);
         }
         Ok(balanced)

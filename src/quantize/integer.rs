@@ -4,16 +4,16 @@ use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 
 use super::grid::Grid;
-use super::plan::{Plan, activations, takes_no_zero_point};
+use super::plan::{Plan, activations};
 use super::weights::Weights;
 use super::{Mode, Options, Outcome, Reason, storage};
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Facts, Graph, Name, Node, Op, Scales, Value, tfl};
 use crate::kernels::Detection;
+use crate::runtimes::{Fault, INTEGER_KERNELS};
 use crate::tensor::{DType, Tensor};
 
-/// Kernels rescale by a factor in fixed point, which must stay below this.
-pub const MOST_GAIN: f32 = 64.0;
+pub const MOST_GAIN: f32 = INTEGER_KERNELS.gain.end;
 
 /// A step that may leave a node in float.
 pub type Attempt<T> = std::result::Result<T, Reason>;
@@ -21,7 +21,7 @@ pub type Attempt<T> = std::result::Result<T, Reason>;
 /// The new graph starts with all the values of the old one, so a float that stays as it was keeps its number.
 pub struct Converter<'a> {
     pub old: &'a Graph,
-    pub plan: &'a Plan,
+    pub plan: &'a Plan<'a>,
     pub weights: &'a mut Weights,
     pub graph: Graph,
     default_grid: Option<Grid>,
@@ -61,7 +61,7 @@ pub fn convert(
     }
     // Calibration does not see into branches and loops, but their weights need no ranges.
     let (dynamic, mut unlisted) = (Options { mode: Mode::Dynamic, ..options.clone() }, outcome.clone());
-    graph.change_subgraphs(|inner, _| storage::shrink_weights(inner, &dynamic, weights, &mut unlisted))?;
+    graph.change_subgraphs(|inner, _| storage::shrink_weights(inner, &dynamic, plan.target, weights, &mut unlisted))?;
     Ok(graph)
 }
 
@@ -185,7 +185,9 @@ impl Converter<'_> {
             return Err(Reason::AmongFloats);
         }
         let own = |(at, input)| {
-            self.grid(input).map(|grid| if takes_no_zero_point(&node.op, at) { grid.symmetric() } else { grid })
+            self.grid(input).map(|grid| {
+                if self.plan.target.has_fault(&node.op, Fault::IgnoresZeroPoint(at)) { grid.symmetric() } else { grid }
+            })
         };
         let grids: Vec<Grid> = match rule {
             Scales::Picks => self.shared_grid(node).map(|grid| operands.clone().map(|_| grid).collect())?,
@@ -195,8 +197,10 @@ impl Converter<'_> {
             Scales::Free => self.grid(node.outputs[0])?.at_least(least_scale(&node.op, &grids)),
             Scales::Fixed(..) if self.plan.dtype == DType::I16 => Grid::of_steps(1.0 / 32768.0, 0, DType::I16),
             Scales::Fixed(scale, zero) => Grid { dtype: self.plan.dtype, scale, zero },
-            // A comparison works in units of 1/256, and takes no step of 1 or more.
-            Scales::Orders if grids.len() == 2 && !(1.0 / 512.0..1.0).contains(&grids[0].scale.max(grids[1].scale)) => {
+            Scales::Orders
+                if grids.len() == 2
+                    && !INTEGER_KERNELS.compared_steps.contains(&grids[0].scale.max(grids[1].scale)) =>
+            {
                 return Err(Reason::Operands);
             }
             _ => grids[0],

@@ -9,14 +9,12 @@ use super::weights::{self, Rounded, axis_first};
 use crate::ir::tfl::SequenceLstm;
 use crate::ir::{Constant, Facts, Node, Op, Value, Weighted};
 use crate::kernels::{self, Quantization};
+use crate::runtimes::INTEGER_KERNELS;
 use crate::tensor::{DType, Tensor};
 
-/// Kernels take a smaller factor between their sums and their outputs for zero.
-const LEAST_GAIN: f32 = 1.0 / (1 << 30) as f32;
-
-/// The dtype of a bias, and the greatest size that leaves its sum room for the products.
+/// The dtype of a bias, and its greatest size.
 fn bias_limit(input: Grid) -> (DType, f64) {
-    if input.dtype == DType::I16 { (DType::I64, (1u64 << 45) as f64) } else { (DType::I32, (1u64 << 30) as f64) }
+    INTEGER_KERNELS.biases[usize::from(input.dtype == DType::I16)]
 }
 
 fn bias_facts(bias: &[f32], input: Grid, weights: &Rounded) -> Attempt<Facts> {
@@ -82,7 +80,8 @@ impl Converter<'_> {
         let mut rounded = self.weights.rounded(&weights, Some(layer.axis)).ok_or(Reason::NoRange)?;
         // A filter that is all but zero would leave its bias no room.
         let most = bias_limit(input).1 as f32;
-        let least = bias.iter().map(|bias| (bias.abs() / most).max(output.scale * LEAST_GAIN) / input.scale);
+        let least =
+            bias.iter().map(|bias| (bias.abs() / most).max(output.scale * INTEGER_KERNELS.gain.start) / input.scale);
         let least: Vec<f32> = least.collect();
         if least.iter().enumerate().any(|(at, &least)| rounded.scale(at) < least) {
             rounded = weights::round(&weights, Some(layer.axis), &least, 0.0).ok_or(Reason::NoRange)?;
@@ -99,14 +98,15 @@ impl Converter<'_> {
 
     /// The output is fed back, so its grid is its own whoever reads it. The cell is int16, in steps of a power of two.
     pub fn lstm(&mut self, old: &Node) -> Attempt<()> {
-        const CELL_BITS: std::ops::RangeInclusive<i32> = 0..=6;
         let (x, y, mut node) = (old.inputs[0], old.outputs[0], old.clone());
         let fitted = self.plan.seen(y).and_then(|seen| Grid::fitting(seen, None, self.plan.dtype));
         let (input, output) = (self.grid(x)?, fitted.ok_or(Reason::NoRange)?);
         let cells = self.plan.seen(old.inputs[SequenceLstm::STATES.end - 1]).and_then(|seen| seen.range());
         let [low, high] = cells.ok_or(Reason::NoRange)?;
         let holds = |bits: &i32, margin: f32| (1 << bits) as f32 >= margin * high.max(-low);
-        let bits = [2.0, 1.0].into_iter().find_map(|margin| CELL_BITS.clone().find(|bits| holds(bits, margin)));
+        let bits = [2.0, 1.0]
+            .into_iter()
+            .find_map(|margin| INTEGER_KERNELS.cell_bits.clone().find(|bits| holds(bits, margin)));
         let cell = Grid::of_steps((1 << bits.ok_or(Reason::Operands)?) as f32 / 32768.0, 0, DType::I16);
         for gate in 0..SequenceLstm::BIASES.len() {
             let bias_at = SequenceLstm::BIASES.start + gate;

@@ -11,6 +11,8 @@ mod respell;
 mod samples;
 mod statistics;
 mod storage;
+#[cfg(test)]
+mod tests;
 mod weights;
 
 use std::collections::BTreeMap;
@@ -23,6 +25,7 @@ use self::weights::Weights;
 use crate::diagnostic::{Diagnostic, Diagnostics, counted};
 use crate::ir::{Graph, Model, Name, Node, Op};
 use crate::progress::Progress;
+use crate::runtimes::Target;
 use crate::tensor::{DType, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -155,14 +158,14 @@ fn is_trained(graph: &Graph) -> bool {
     graph.nodes().iter().any(|node| matches!(node.op, Op::FakeQuant(_)))
 }
 
-pub fn quantize(model: &mut Model, options: &Options, progress: &Progress) -> Result<Outcome> {
+pub fn quantize(model: &mut Model, options: &Options, target: &Target, progress: &Progress) -> Result<Outcome> {
     flags::check(model, options)?;
     let mut outcome =
         Outcome { mode: options.mode, sample_count: 0, floats: BTreeMap::new(), samples: BTreeMap::new() };
     let mut weights = Weights::new(options.calibration.is_some());
     let Some(dtype) = options.mode.integers() else {
         for signature in &mut model.signatures {
-            signature.graph = storage::shrink_weights(&signature.graph, options, &mut weights, &mut outcome)?;
+            signature.graph = storage::shrink_weights(&signature.graph, options, target, &mut weights, &mut outcome)?;
         }
         return Ok(outcome);
     };
@@ -174,7 +177,7 @@ pub fn quantize(model: &mut Model, options: &Options, progress: &Progress) -> Re
     // Balancing would give each signature weights of its own, and int16 has levels enough without it.
     let may_balance = model.signatures.len() == 1 && dtype == DType::I8;
     for signature in &mut model.signatures {
-        signature.graph = respell::for_integers(&signature.graph, dtype)?;
+        signature.graph = respell::for_integers(&signature.graph, dtype, target)?;
         if let Some(samples) = options.calibration.as_ref().filter(|_| may_balance)
             && let regions = balance::Regions::of(&signature.graph, options)
             && regions.any_is_free(&signature.graph)
@@ -185,7 +188,7 @@ pub fn quantize(model: &mut Model, options: &Options, progress: &Progress) -> Re
             Some(samples) => calibrate::observe(signature, samples, &mut outcome, progress)?,
             None => Vec::new(),
         };
-        let plan = plan::Plan::new(&signature.graph, seen, dtype, options);
+        let plan = plan::Plan::new(&signature.graph, seen, dtype, options, target);
         signature.graph = integer::convert(&signature.graph, &plan, options, &mut weights, &mut outcome)?;
     }
     if options.input_type.or(options.output_type).is_some() {

@@ -6,9 +6,11 @@ use super::grid::Grid;
 use super::statistics::Seen;
 use super::{Options, Reason};
 use crate::ir::{Class, Graph, Node, Op, Scales, Value};
+use crate::runtimes::{Fault, Target};
 use crate::tensor::DType;
 
-pub struct Plan {
+pub struct Plan<'a> {
+    pub target: &'a Target,
     pub dtype: DType,
     /// Empty without calibration.
     seen: Vec<Seen>,
@@ -30,13 +32,15 @@ pub fn activations<'a>(graph: &'a Graph, node: &'a Node) -> impl Iterator<Item =
     })
 }
 
-/// The XNNPACK of TensorFlow 2.21 ignores the zero point of a right-hand matrix.
-pub fn takes_no_zero_point(op: &Op, operand: usize) -> bool {
-    matches!(op, Op::BatchMatMul(_)) && operand == 1
-}
-
-fn obstacle(graph: &Graph, node: &Node, seen: &[Seen], dtype: DType, options: &Options) -> Option<Reason> {
-    if !node.op.spec().quantized.contains(&dtype) || activations(graph, node).next().is_none() {
+fn obstacle(
+    graph: &Graph,
+    node: &Node,
+    seen: &[Seen],
+    dtype: DType,
+    options: &Options,
+    target: &Target,
+) -> Option<Reason> {
+    if !target.takes_quantized(&node.op, dtype) || activations(graph, node).next().is_none() {
         return Some(Reason::NoKernel);
     }
     let mut tensors = activations(graph, node).map(|(_, input)| input).chain(node.outputs.iter().copied());
@@ -47,12 +51,12 @@ fn obstacle(graph: &Graph, node: &Node, seen: &[Seen], dtype: DType, options: &O
     }
 }
 
-impl Plan {
-    pub fn new(graph: &Graph, seen: Vec<Seen>, dtype: DType, options: &Options) -> Self {
-        let obstacles = graph.nodes().iter().map(|node| obstacle(graph, node, &seen, dtype, options)).collect();
+impl<'a> Plan<'a> {
+    pub fn new(graph: &Graph, seen: Vec<Seen>, dtype: DType, options: &Options, target: &'a Target) -> Self {
+        let obstacles = graph.nodes().iter().map(|node| obstacle(graph, node, &seen, dtype, options, target)).collect();
         let count = graph.value_count();
         let (wanted, leads_out) = (vec![false; count], vec![false; count]);
-        let mut plan = Self { dtype, seen, obstacles, grids: vec![None; count], wanted, leads_out };
+        let mut plan = Self { target, dtype, seen, obstacles, grids: vec![None; count], wanted, leads_out };
         let readers = sole_readers(graph);
         plan.fit_grids(graph, &readers);
         for output in &graph.outputs {
@@ -72,7 +76,7 @@ impl Plan {
             let wants = !follows_its_neighbours(node) || node.outputs.iter().any(|output| plan.wanted[output.index()]);
             let leads_out = node.outputs.iter().any(|output| plan.leads_out[output.index()]);
             for (at, input) in activations(graph, node) {
-                let passed_back = match takes_no_zero_point(&node.op, at) {
+                let passed_back = match target.has_fault(&node.op, Fault::IgnoresZeroPoint(at)) {
                     true => plan.grids[input.index()].map(Grid::symmetric),
                     false => passed_back,
                 };
@@ -98,7 +102,9 @@ impl Plan {
             }
         }
         let is_a_curve = |op: &&Op| {
-            op.spec().class == Class::Elementwise && op.spec().arity == (1..=1) && !op.spec().quantized.is_empty()
+            op.spec().class == Class::Elementwise
+                && op.spec().arity == (1..=1)
+                && self.target.takes_quantized(op, DType::I8)
         };
         self.grids.par_iter_mut().zip(&self.seen).enumerate().for_each(|(at, (grid, seen))| {
             *grid = match is_ordered[at] {

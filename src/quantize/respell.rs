@@ -4,23 +4,25 @@ use anyhow::Result;
 use smallvec::smallvec;
 
 use crate::ir::{Builder, Graph, Op, Value, tfl};
+use crate::runtimes::Target;
 use crate::tensor::DType;
 
-pub fn for_integers(graph: &Graph, dtype: DType) -> Result<Graph> {
+pub fn for_integers(graph: &Graph, dtype: DType, target: &Target) -> Result<Graph> {
     graph.rebuilt(&mut |b, node, inputs| {
         let fits = |&output: &Value| {
-            graph[output].dtype == DType::F32 && graph[output].rank() <= Op::from(tfl::Mul::default()).spec().max_rank
+            graph[output].dtype == DType::F32 && graph[output].rank() <= target.max_rank(&tfl::Mul::default().into())
         };
-        let is_wanted = !node.op.spec().quantized.contains(&dtype) && node.outputs.first().is_some_and(fits);
+        let is_wanted = !target.takes_quantized(&node.op, dtype) && node.outputs.first().is_some_and(fits);
         // What is constant was left unfolded for a reason.
         match is_wanted && inputs.iter().any(|&input| b[input].constant.is_none()) {
-            true if let Some(output) = respelled(b, &node.op, inputs)? => Ok(smallvec![output]),
+            true if let Some(output) = respelled(b, &node.op, inputs, target)? => Ok(smallvec![output]),
             _ => b.emit_as_is(node.op.clone(), inputs),
         }
     })
 }
 
-fn respelled(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Value>> {
+fn respelled(b: &mut Builder, op: &Op, inputs: &[Value], target: &Target) -> Result<Option<Value>> {
+    let most_clamped = target.max_rank(&tfl::Maximum {}.into());
     let clamp = |b: &mut Builder, x, low| b.formula([x], |[x]| x.clamp(low, 1.0));
     Ok(Some(match (op, inputs) {
         (Op::Square(_), &[x]) => b.mul(x, x)?,
@@ -31,8 +33,8 @@ fn respelled(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Value>
             b.emit(tfl::Mul { activation: op.activation }, [x, factor])?
         }
         (Op::SquaredDifference(_), &[x, y]) => b.formula([x, y], |[x, y]| (x - y) * (x - y))?,
-        (Op::ReluN1To1(_), &[x]) if b[x].rank() < 6 => clamp(b, x, -1.0)?,
-        (Op::Relu0To1(_), &[x]) if b[x].rank() < 6 => clamp(b, x, 0.0)?,
+        (Op::ReluN1To1(_), &[x]) if b[x].rank() <= most_clamped => clamp(b, x, -1.0)?,
+        (Op::Relu0To1(_), &[x]) if b[x].rank() <= most_clamped => clamp(b, x, 0.0)?,
         (Op::HardSwish(_), &[x]) => {
             let three = b.number(x, 3.0)?;
             let gate = b.emit(tfl::Add { activation: crate::ir::Activation::Relu6 }, [x, three])?;

@@ -10,6 +10,7 @@ use super::weights::{Rounded, Weights};
 use super::{Mode, Options, Outcome, Reason};
 use crate::ir::{Constant, Facts, Graph, Name, Node, Op, Type, Value, Weighted, tfl};
 use crate::kernels::{Quantization, vectorized};
+use crate::runtimes::Target;
 use crate::tensor::{DType, Tensor, aligned};
 
 /// Smaller constants take less room as they are than with the operator or the scales that they would need.
@@ -18,8 +19,14 @@ const FEWEST_ROUNDED: usize = 1024;
 /// A table's rows get scales of their own from this length on.
 const SHORTEST_SCALED_ROW: usize = 16;
 
-pub fn shrink_weights(graph: &Graph, options: &Options, weights: &mut Weights, outcome: &mut Outcome) -> Result<Graph> {
-    let mut shrinker = Shrinker { graph: graph.without_nodes(), weights, restored: FxHashMap::default() };
+pub fn shrink_weights(
+    graph: &Graph,
+    options: &Options,
+    target: &Target,
+    weights: &mut Weights,
+    outcome: &mut Outcome,
+) -> Result<Graph> {
+    let mut shrinker = Shrinker { graph: graph.without_nodes(), target, weights, restored: FxHashMap::default() };
     for node in graph.nodes() {
         let mut node = node.clone();
         match options.mode {
@@ -33,7 +40,7 @@ pub fn shrink_weights(graph: &Graph, options: &Options, weights: &mut Weights, o
         shrinker.graph.add_node(node);
     }
     let mut graph = shrinker.graph;
-    graph.change_subgraphs(|inner, _| shrink_weights(inner, options, weights, outcome))?;
+    graph.change_subgraphs(|inner, _| shrink_weights(inner, options, target, weights, outcome))?;
     Ok(graph)
 }
 
@@ -64,6 +71,7 @@ fn halved(constant: &Constant) -> Option<Facts> {
 
 struct Shrinker<'a> {
     graph: Graph,
+    target: &'a Target,
     weights: &'a mut Weights,
     /// The float that stands for each float16 constant.
     restored: FxHashMap<Value, Value>,
@@ -115,14 +123,12 @@ impl Shrinker<'_> {
             rounded.integers = rounded.integers.reshaped(&[outputs, depth]).ok()?;
             node.op = tfl::FullyConnected { activation: op.activation, keep_num_dims: true }.into();
         }
-        // XNNPACK multiplies the others by int8 slowly or not at all, but restores their weights once, on loading.
-        let is_hybrid = match node.op {
-            Op::FullyConnected(_) => true,
-            Op::Conv2D(_) => self.graph[input].shape.last() == self.graph[old].shape.last() && rounded.scales.len() > 1,
-            _ => false,
-        };
         let stored = self.add_like(old, rounded.facts());
-        node.inputs[Weighted::WEIGHTS] = if is_hybrid { stored } else { self.dequantized(stored, &node.origin) };
+        node.inputs[Weighted::WEIGHTS] = stored;
+        // A delegate that does not multiply by these integers restores the floats once, on loading.
+        if !self.target.multiplies_by_integers(&self.graph, node) {
+            node.inputs[Weighted::WEIGHTS] = self.dequantized(stored, &node.origin);
+        }
         Some(())
     }
 
@@ -143,7 +149,7 @@ impl Shrinker<'_> {
     fn round_table(&mut self, node: &mut Node, picks_rows: bool) -> Option<()> {
         let (table, indices, origin) = (node.inputs[0], node.inputs[1], &node.origin);
         let (constant, output) = (large(&self.graph[table], FEWEST_ROUNDED)?, self.graph[node.outputs[0]].ty.clone());
-        let (rows, most_rank) = (constant.shape()[0], Op::from(tfl::Mul::default()).spec().max_rank);
+        let (rows, most_rank) = (constant.shape()[0], self.target.max_rank(&tfl::Mul::default().into()));
         let by_row = picks_rows && constant.len() >= rows * SHORTEST_SCALED_ROW && output.rank() <= most_rank;
         let Rounded { integers, scales, .. } = self.weights.rounded(&constant, by_row.then_some(0))?;
         let common = Quantization::uniform(if scales.len() == 1 { scales[0] } else { 1.0 }, 0);

@@ -7,10 +7,10 @@ use rustc_hash::FxHashMap;
 
 use crate::ir::{Constant, Facts};
 use crate::kernels::{Quantization, inverse_permutation, vectorized, whole};
+use crate::runtimes::INTEGER_KERNELS;
 use crate::tensor::Tensor;
 
-/// The runtime's kernels count on -128 being unused.
-const MOST: f32 = 127.0;
+const MOST: f32 = INTEGER_KERNELS.most_weight;
 /// Some scales happen to suit a row's values better than others. That is worth a search if the values are few.
 const SEARCHED_ROW: usize = 128;
 const SEARCHED_TENSOR: usize = 1 << 18;
@@ -163,7 +163,7 @@ mod tests {
         for (got, want) in restored.iter().zip(reals.to_floats().unwrap()) {
             assert!((got - want).abs() <= 0.03 * want.abs(), "{got} for {want}");
         }
-        assert!(facts.quantization.unwrap().scales.iter().all(|scale| scale.is_normal()));
+        assert!(facts.ty.quantization.unwrap().scales.iter().all(|scale| scale.is_normal()));
     }
 
     #[test]

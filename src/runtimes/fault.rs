@@ -30,4 +30,22 @@ pub enum Fault {
     WrongOfNothing,
     /// Python cannot read its result if that is empty, since the kernel allocates it while running.
     UnreadableWhenEmpty,
+    /// It fails on a carried tensor that grows from nothing, or shrinks to it.
+    FailsToCarryEmpty,
+    /// It checks the shapes in its subgraphs before it knows whether they will run.
+    PreparesEarly,
+    /// It crashes if a subgraph gives a tensor that follows from shapes and constants alone.
+    CrashesOnEarlyResults,
+    /// It leaves its last state in its operands, for the next call.
+    KeepsState,
+    /// Its result lies in its operand's memory, and the readers of that result are then overlooked.
+    SharesMemory,
+    /// It may write its result over one of this many first operands.
+    Overwrites(usize),
+    /// If it can tell that one operand holds a single number, the result has the other's shape.
+    DropsBroadcast,
+    /// It takes the zero point of this operand for 0.
+    IgnoresZeroPoint(usize),
+    /// It may run as soon as its operands are ready, ahead of earlier operators.
+    RunsOutOfOrder,
 }

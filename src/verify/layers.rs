@@ -11,7 +11,7 @@ use super::pairing::Pair;
 use crate::engine::Engine;
 use crate::ir::{Graph, Name, Value};
 use crate::kernels::{self, Binary, Reduction};
-use crate::tensor::Tensor;
+use crate::tensor::{DType, Tensor};
 
 /// A tensor that both sides compute.
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ pub struct Layer {
 
 /// TensorFlow's converter joins the names of fused nodes with semicolons.
 fn last_fused(name: &str) -> &str {
-    name.split(';').next().unwrap_or(name).trim_end_matches(Graph::BALANCED)
+    name.split(';').next().unwrap_or(name)
 }
 
 /// The name of the source's tensor that a value of the file should equal.
@@ -91,10 +91,15 @@ pub fn compare(
             };
             let Ok(got) = &graph[value].real(got) else { return };
             let comparable = candidates.iter().filter(|(_, want)| same_type(want, got));
-            let is_balanced = graph.name(value).is_some_and(|name| name.ends_with(Graph::BALANCED));
+            // Between int8 layers a converter may move a factor for each channel from one set of weights to the next.
+            let may_be_balanced = graph[value].dtype == DType::I8 && got.rank() > 1 && !graph.outputs.contains(&value);
             let measured = comparable.filter_map(|(op, want)| {
-                let got = if is_balanced { unbalanced(want, got).ok()? } else { got.clone() };
-                Some((op, want, Difference::between(want, &got).ok()?, got))
+                let plain = Difference::between(want, got).ok()?;
+                let evened = may_be_balanced.then(|| unbalanced(want, got).ok()).flatten();
+                let evened = evened.and_then(|evened| Some((Difference::between(want, &evened).ok()?, evened)));
+                let (difference, got) =
+                    evened.filter(|(own, _)| 2.0 * own.error < plain.error).unwrap_or((plain, got.clone()));
+                Some((op, want, difference, got))
             });
             if let Some((op, want, difference, ref got)) = measured.min_by(|a, b| a.2.error.total_cmp(&b.2.error)) {
                 let values =

@@ -12,6 +12,7 @@ mod follow;
 mod hints;
 mod inputs;
 mod layers;
+mod limits;
 mod lossy;
 mod noise;
 mod pairing;
@@ -92,6 +93,7 @@ pub fn verify(source: &Source, model: Model, options: &Options) -> Result<Vec<Ch
             let data = options.data.as_ref().filter(|_| data_fits_none || is_named(pair));
             let mut check = match (pair.input_types(), data) {
                 (Err(message), _) => differs(message),
+                _ if let Some(message) = limits::unrunnable(&pair.graph) => differs(message),
                 (Ok(types), data) if lossy::is_lossy(&pair.graph) => {
                     lossy::check(&mut sides, pair, &types, data, options)?
                 }
@@ -108,7 +110,9 @@ pub fn verify(source: &Source, model: Model, options: &Options) -> Result<Vec<Ch
                     .notes
                     .push("if float64 lies on the way there, --narrow-float64 may have lost these digits".into());
             }
-            check.notes.extend(pair.narrowed_inputs().chain(sides.engine.take_notes()));
+            check
+                .notes
+                .extend(pair.narrowed_inputs().chain(limits::notes(&pair.graph)).chain(sides.engine.take_notes()));
             let check = Check { signature: pair.source.key.clone(), device: sides.engine.describe(), ..check };
             match checks.get_mut(first + at) {
                 None => checks.push(check),

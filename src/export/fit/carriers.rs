@@ -2,16 +2,18 @@
 
 use anyhow::Result;
 
+use super::emit_changed;
 use super::floats::only_moves;
-use super::{emit_changed, one};
+use super::search::Misfit;
 use crate::ir::{Builder, Dim, Op, Value, Values, tfl};
+use crate::runtimes::Objection;
 use crate::tensor::DType::{self, *};
 
 type Conversion = fn(&mut Builder, Value, DType) -> Result<Value>;
 
-/// `wanted` holds the dtypes of the outputs.
-pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], dtype: DType, wanted: &[DType]) -> Result<Option<Values>> {
-    let has_kernel = |carrier: &DType| op.spec().dtypes.contains(carrier);
+pub fn on_another_dtype(b: &mut Builder, misfit: &Misfit) -> Result<Option<Values>> {
+    let &Misfit { target, op, inputs, results, objection: Objection::DType(dtype) } = misfit else { return Ok(None) };
+    let has_kernel = |&carrier: &DType| target.takes(op, carrier);
     let by_value = [I32, I64, F32].into_iter().filter(has_kernel).find(|&carrier| match (dtype, carrier) {
         (I64, I32) => divides_sizes(b, op, inputs),
         (F16 | BF16, F32) => true,
@@ -31,7 +33,12 @@ pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], dtype: DType, wanted:
         _ => return Ok(None),
     };
     let outputs = emit_changed(b, op, inputs, &mut |b, _, input| convert(b, input, carrier))?;
-    outputs.into_iter().zip(wanted).map(|(output, &dtype)| convert(b, output, dtype)).collect::<Result<_>>().map(Some)
+    outputs
+        .into_iter()
+        .zip(results)
+        .map(|(output, wanted)| convert(b, output, wanted.dtype))
+        .collect::<Result<_>>()
+        .map(Some)
 }
 
 /// Whether this is a division of numbers that follow from shapes, which fit an int32.
@@ -57,19 +64,4 @@ pub fn by_positions(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option
     let positions = b.positions_along(flat, 0)?;
     let moved = emit_changed(b, op, inputs, &mut |b, _, _| b.reshape_to(positions, &[shape]))?;
     moved.into_iter().map(|picks| b.emit(tfl::Gather::default(), [flat, picks])).collect::<Result<_>>().map(Some)
-}
-
-/// CAST knows no uint64, but int64 has the same low bits.
-pub fn cast_through_int64(b: &mut Builder, x: Value, to: DType) -> Result<Option<Values>> {
-    Ok(match (b[x].dtype, to) {
-        (from, U64) if from.integer_range().is_some() => {
-            let signed = b.cast(x, I64)?;
-            Some(one(b.bitcast(signed, U64)?))
-        }
-        (U64, to) if to.integer_range().is_some() => {
-            let signed = b.bitcast(x, I64)?;
-            Some(one(b.cast(signed, to)?))
-        }
-        _ => None,
-    })
 }

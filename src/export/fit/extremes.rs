@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::copy;
 use crate::ir::{Graph, Node, Op, Value, tfl};
+use crate::runtimes::{Fault, Target};
 use crate::tensor::DType;
 
 /// For each value, whether it is computed and yet XNNPACK may see that all its elements are the same.
@@ -28,10 +29,13 @@ fn seen_as_numbers(graph: &Graph) -> Vec<bool> {
     is_seen
 }
 
-pub fn keep_broadcasts(graph: Graph) -> Result<Graph> {
+pub fn keep_broadcasts(graph: Graph, target: &Target) -> Result<Graph> {
     let is_seen = seen_as_numbers(&graph);
     let falls_short = |node: &Node, at: usize| {
-        let (Op::Maximum(_) | Op::Minimum(_), &[output]) = (&node.op, &node.outputs[..]) else { return false };
+        let (&[first, second], &[output]) = (&node.inputs[..], &node.outputs[..]) else { return false };
+        if !is_seen[first.index()] && !is_seen[second.index()] || !target.has_fault(&node.op, Fault::DropsBroadcast) {
+            return false;
+        }
         let (own, other) = (&graph[node.inputs[at]], node.inputs[1 - at]);
         let is_bound = at == 1 && own.number().is_some();
         is_seen[other.index()] && own.dtype == DType::F32 && own.shape != graph[output].shape && !is_bound

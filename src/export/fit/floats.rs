@@ -5,21 +5,22 @@ use anyhow::Result;
 use super::{copy, emit_changed, missing_dtype, one};
 use crate::ir::{Builder, Class, Graph, Node, Op, Value, Values, tfl};
 use crate::kernels;
+use crate::runtimes::Target;
 use crate::tensor::DType::{self, BF16, C64, C128, F16, F32, F64};
 
 /// The float types whose arithmetic fitting will do in float32.
-pub fn widened_dtypes(graphs: &[&Graph]) -> Vec<DType> {
+pub fn widened_dtypes(graphs: &[&Graph], target: &Target) -> Vec<DType> {
     let mut dtypes: Vec<DType> = graphs
         .iter()
-        .flat_map(|graph| graph.nodes().iter().filter_map(|node| missing_arithmetic(graph, node)))
+        .flat_map(|graph| graph.nodes().iter().filter_map(|node| missing_arithmetic(graph, node, target)))
         .collect();
     dtypes.sort();
     dtypes.dedup();
     dtypes
 }
 
-fn missing_arithmetic(graph: &Graph, node: &Node) -> Option<DType> {
-    match (&node.op, missing_dtype(graph, &node.op, &node.inputs)) {
+fn missing_arithmetic(graph: &Graph, node: &Node, target: &Target) -> Option<DType> {
+    match (&node.op, missing_dtype(graph, node, target)) {
         (Op::Cast(tfl::Cast { to: C128, .. }), _) | (_, Some(C128)) => Some(C128),
         (op, Some(F64)) if !moves_doubles(op) => Some(F64),
         (op, dtype) => dtype.filter(|dtype| dtype.is_float() && *dtype != F32 && !only_moves(op)),
@@ -68,16 +69,17 @@ fn has_steps(graph: &Graph, node: &Node) -> bool {
 ///
 /// Each result is cast back to its own type, but its users take the float32 one where they can, so that most of
 /// those casts go unused. The model's own casts to a narrow type still round.
-pub fn widen(graph: Graph) -> Result<Graph> {
-    if graph.nodes().iter().all(|node| missing_arithmetic(&graph, node).is_none()) {
+pub fn widen(graph: Graph, target: &Target) -> Result<Graph> {
+    if graph.nodes().iter().all(|node| missing_arithmetic(&graph, node, target).is_none()) {
         return Ok(graph);
     }
-    let mut widening = Widening { graph: &graph, in_float32: vec![None; graph.value_count()] };
+    let mut widening = Widening { graph: &graph, target, in_float32: vec![None; graph.value_count()] };
     graph.rebuilt(&mut |b, node, inputs| widening.emit(b, node, inputs))
 }
 
 struct Widening<'a> {
     graph: &'a Graph,
+    target: &'a Target,
     /// For a value of the old graph, the float32 or complex64 one in the new graph that it is cast from.
     in_float32: Vec<Option<Value>>,
 }
@@ -118,7 +120,7 @@ impl Widening<'_> {
             Op::Shape(_) => return copy(b, node, &[self.in_float32[node.inputs[0].index()].unwrap_or(inputs[0])]),
             _ => {}
         }
-        if !self.follows_operands(node) && missing_arithmetic(self.graph, node).is_none() {
+        if !self.follows_operands(node) && missing_arithmetic(self.graph, node, self.target).is_none() {
             return copy(b, node, inputs);
         }
         let mut widened = |b: &mut Builder, at, input: Value| {

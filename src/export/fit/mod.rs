@@ -1,7 +1,7 @@
-//! Fits a graph to the dtypes, ranks and other limits of the runtimes' kernels.
+//! Fits a graph to what the runtimes' kernels take.
 //!
-//! A rewrite takes one step toward the limits and may itself emit operators that do not fit. Rounds of rewrites
-//! run until every node fits; most graphs need none.
+//! A spelling takes one step toward that, and may itself emit operators that need another. Of those that answer a
+//! runtime's objection, the search keeps the cheapest. Most graphs need none.
 
 mod carriers;
 mod extremes;
@@ -10,51 +10,88 @@ mod floats;
 pub mod gpu;
 mod in_place;
 mod operands;
-pub mod ranks;
+mod ranks;
 mod recipes;
+mod search;
 #[cfg(test)]
 mod tests;
-mod windows;
 
 use anyhow::{Result, bail};
 
 pub use self::floats::{widen, widened_dtypes};
 pub use self::in_place::protect;
-use crate::diagnostic::Diagnostic;
-use crate::ir::{Builder, Graph, Node, Op, Usage, Value, Values};
+use self::search::{Misfit, Spelling};
+use crate::diagnostic::{Diagnostic, join};
+use crate::ir::{Builder, Graph, Node, Op, Value, Values};
+use crate::rewrite::{self, Pass, Step};
+use crate::runtimes::{Objection, Runtime, Target};
 use crate::tensor::DType;
 
-/// No chain of rewrites is this long.
-const MAX_ROUNDS: usize = 12;
+const SPELLINGS: &[Spelling] = &[
+    operands::with_index_dtypes,
+    operands::cast_through_int64,
+    operands::reversal_in_steps,
+    operands::a_value_for_each_index,
+    operands::strings_by_position,
+    operands::padded_beforehand,
+    carriers::on_another_dtype,
+    recipes::from_other_operators,
+    ranks::at_a_lower_rank,
+];
 
-/// A graph that computes the same, in which every node is within the limits of the table of builtins.
-pub fn fit(graph: Graph) -> Result<Graph> {
-    let mut graph = extremes::keep_broadcasts(widen(graph)?)?;
-    for _ in 0..MAX_ROUNDS {
-        if graph.nodes().iter().all(|node| check(&graph, node).is_ok()) {
-            return in_place::protect(graph);
-        }
-        graph = graph.rebuilt(&mut |b, node, inputs| match check(&graph, node) {
-            Ok(()) => copy(b, node, inputs),
-            Err(error) => rewrite(b, &graph, node, inputs)?.ok_or_else(|| refusal(error).into()),
-        })?;
+/// A graph that computes the same, to which no runtime of `target` objects on the CPU.
+pub fn fit(graph: Graph, target: &Target) -> Result<Graph> {
+    let graph = extremes::keep_broadcasts(widen(graph, target)?, target)?;
+    let mut fitting = Fitting { target, fits: false };
+    let graph = rewrite::settle(graph, &mut fitting)?;
+    if !fitting.fits {
+        check(&graph, target)?;
     }
+    Ok(protect(graph, target))
+}
+
+struct Fitting<'a> {
+    target: &'a Target,
+    fits: bool,
+}
+
+impl Pass for Fitting<'_> {
+    fn begin(&mut self, graph: &Graph) -> bool {
+        self.fits = graph.nodes().iter().all(|node| self.target.objection(graph, node).is_none());
+        !self.fits
+    }
+
+    fn step(&mut self, b: &mut Builder, graph: &Graph, node: &Node, inputs: &[Value]) -> Result<Step> {
+        let Some((runtime, objection)) = self.target.objection(graph, node) else {
+            return copy(b, node, inputs).map(Step::Kept);
+        };
+        let misfit =
+            Misfit { target: self.target, op: &node.op, inputs, results: &graph.facts(&node.outputs), objection };
+        match search::cheapest(b, &misfit, SPELLINGS)? {
+            Some(outputs) => Ok(Step::Replaced(outputs)),
+            None => bail!(refusal(self.target, runtime, &node.op, objection)),
+        }
+    }
+}
+
+/// Fails at the first node that a runtime objects to.
+pub fn check(graph: &Graph, target: &Target) -> Result<()> {
     for node in graph.nodes() {
-        if let Err(error) = check(&graph, node) {
-            bail!(refusal(error).at_node(&node.origin));
+        if let Some((runtime, objection)) = target.objection(graph, node) {
+            bail!(refusal(target, runtime, &node.op, objection).at_node(&node.origin));
         }
     }
-    in_place::protect(graph)
+    Ok(())
 }
 
-fn check(graph: &Graph, node: &Node) -> Result<()> {
-    let usage = Usage { inputs: &graph.facts(&node.inputs), outputs: &graph.facts(&node.outputs) };
-    node.op.spec().check_limits(&usage)?;
-    operands::check(&node.op, &usage)
-}
-
-fn refusal(error: anyhow::Error) -> Diagnostic {
-    Diagnostic::from_error("runtime-limit", error)
+fn refusal(target: &Target, runtime: &Runtime, op: &Op, objection: Objection) -> Diagnostic {
+    let name = op.name();
+    let message = match objection {
+        Objection::DType(dtype) => format!("TFLite's {name} takes {}, but not {dtype}", join(target.dtypes(op), ", ")),
+        Objection::Rank(_) => format!("TFLite's {name} takes tensors up to rank {}", target.max_rank(op)),
+        _ => format!("{name} cannot be used here: {}", objection.of(runtime.name)),
+    };
+    Diagnostic::new("runtime-limit", message)
         .help("cast or reshape the operands in the model, or end the graph before this node with --outputs")
 }
 
@@ -66,26 +103,10 @@ pub(super) fn copy(b: &mut Builder, node: &Node, inputs: &[Value]) -> Result<Val
     }
 }
 
-/// `None` if no rewrite helps.
-fn rewrite(b: &mut Builder, graph: &Graph, node: &Node, inputs: &[Value]) -> Result<Option<Values>> {
-    let op = &node.op;
-    if let Some(outputs) = operands::rewrite(b, op, inputs)? {
-        return Ok(Some(outputs));
-    }
-    let Some(dtype) = missing_dtype(b, op, inputs) else {
-        return Ok(ranks::rewrite(b, op, inputs, op.spec().max_rank)?.map(one));
-    };
-    let wanted: Vec<DType> = node.outputs.iter().map(|&output| graph[output].dtype).collect();
-    match carriers::rewrite(b, op, inputs, dtype, &wanted)? {
-        None => recipes::rewrite(b, op, inputs, dtype),
-        outputs => Ok(outputs),
-    }
-}
-
-/// The dtype of the data, if the operator has no kernel for it.
-fn missing_dtype(graph: &Graph, op: &Op, inputs: &[Value]) -> Option<DType> {
-    let dtype = graph[*inputs.get(op.spec().first_data())?].dtype;
-    (!op.spec().dtypes.contains(&dtype)).then_some(dtype)
+/// The dtype of unquantized data, if the operator has no kernel for it.
+fn missing_dtype(graph: &Graph, node: &Node, target: &Target) -> Option<DType> {
+    let data = &graph[*node.inputs.get(node.op.spec().first_data())?];
+    (data.quantization.is_none() && !target.takes(&node.op, data.dtype)).then_some(data.dtype)
 }
 
 /// Emits `op` with each data operand changed. `change` is also given the operand's position.

@@ -4,7 +4,15 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use crate::ir::{Builder, Class, Dim, Op, Value, broadcast_shapes, tfl};
+use super::one;
+use super::search::Misfit;
+use crate::ir::{Builder, Class, Dim, Op, Value, Values, broadcast_shapes, tfl};
+use crate::runtimes::Objection;
+
+pub fn at_a_lower_rank(b: &mut Builder, misfit: &Misfit) -> Result<Option<Values>> {
+    let Objection::Rank(_) = misfit.objection else { return Ok(None) };
+    Ok(rewrite(b, misfit.op, misfit.inputs, misfit.target.max_rank(misfit.op))?.map(one))
+}
 
 /// `None` if the operator has no form of lower rank.
 pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], max_rank: usize) -> Result<Option<Value>> {

@@ -1,14 +1,16 @@
-//! Builds an operator from others, for the integer and complex types that no wider dtype can carry.
+//! Builds an operator from others, for integer and complex types.
 
 use anyhow::Result;
 
 use super::one;
+use super::search::Misfit;
 use crate::ir::{Builder, Op, Term, Value, Values, tfl};
 use crate::kernels::Combine;
-use crate::tensor::DType::{self, *};
+use crate::runtimes::Objection;
+use crate::tensor::DType::*;
 
-/// `None` if there is no recipe.
-pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], dtype: DType) -> Result<Option<Values>> {
+pub fn from_other_operators(b: &mut Builder, misfit: &Misfit) -> Result<Option<Values>> {
+    let &Misfit { op, inputs, objection: Objection::DType(dtype), .. } = misfit else { return Ok(None) };
     let result = match (op, inputs) {
         _ if !dtype.is_integer() && dtype != C64 => None,
         (Op::Unpack(unpack), &[x]) => {
@@ -30,6 +32,7 @@ pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], dtype: DType) -> Resu
 fn on_integers(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Value>> {
     Ok(Some(match (op, inputs) {
         (Op::Round(_), &[x]) => x,
+        (Op::Abs(_), &[x]) if b[x].dtype.integer_range().is_some_and(|range| range.0 == 0) => x,
         (Op::Abs(_), &[x]) => b.formula([x], |[x]| x.max(-x))?,
         (Op::Relu(_), &[x]) => b.formula([x], |[x]| x.max(0.0))?,
         (Op::Relu6(_), &[x]) => b.formula([x], |[x]| x.clamp(0.0, 6.0))?,
@@ -38,6 +41,8 @@ fn on_integers(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Valu
             b.formula([x], |[x]| x.clamp(-1.0, 1.0))?
         }
         (Op::Sign(_) | Op::ReluN1To1(_), &[x]) => b.formula([x], |[x]| x.min(1.0))?,
+        // These two rest on a sign, and on sums that do not wrap.
+        (Op::FloorDiv(_) | Op::Div(_), &[x, _]) if b[x].dtype != I64 => return Ok(None),
         (Op::FloorDiv(_), &[x, y]) => b.formula([x, y], |[x, y]| floor_quotient(x, y))?,
         (Op::Div(_), &[x, y]) => b.formula([x, y], |[x, y]| {
             let was_rounded_down = x.floor_mod(y).differs_from(0.0) & x.less(0.0).differs_from(y.less(0.0));

@@ -30,9 +30,9 @@ fn graph_of(arguments: &[Tensor], open: bool, build: &dyn Fn(&mut Builder, &[Val
 fn assert_fits_exactly(arguments: &[Tensor], build: impl Fn(&mut Builder, &[Value]) -> Result<Value>) {
     for open in [false, true] {
         let graph = graph_of(arguments, open, &build);
-        assert!(graph.nodes().iter().any(|node| check(&graph, node).is_err()), "nothing to fit in\n{graph}");
-        let fitted = fit(graph.clone()).unwrap();
-        fitted.nodes().iter().for_each(|node| check(&fitted, node).unwrap());
+        assert!(check(&graph, Target::CPU).is_err(), "nothing to fit in\n{graph}");
+        let fitted = fit(graph.clone(), Target::CPU).unwrap();
+        check(&fitted, Target::CPU).unwrap();
         assert_eq!(run(&fitted, arguments), run(&graph, arguments), "{fitted}");
     }
 }
@@ -106,8 +106,8 @@ fn float16_is_rounded_only_where_the_model_casts() {
     let graph = graph_of(&[counting(F32, &[2, 2])], false, &|b, x| {
         b.formula([x[0]], |[x]| (x.cast(F16).exp().reshape(&[4]) + 1.0).cast(F32))
     });
-    assert_eq!(widened_dtypes(&[&graph]), [F16]);
-    assert_eq!(names(&fit(graph).unwrap()), ["CAST", "CAST", "EXP", "RESHAPE", "ADD"]);
+    assert_eq!(widened_dtypes(&[&graph], Target::CPU), [F16]);
+    assert_eq!(names(&fit(graph, Target::CPU).unwrap()), ["CAST", "CAST", "EXP", "RESHAPE", "ADD"]);
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn what_cannot_fit_names_its_node() {
         b.set_origin("compare".into());
         b.emit(tfl::Less {}, [x[0], x[0]])
     });
-    let message = fit(graph).unwrap_err().to_string();
+    let message = fit(graph, Target::CPU).unwrap_err().to_string();
     assert!(message.contains("compare") && message.contains("uint64"), "{message}");
 }
 
@@ -130,7 +130,7 @@ fn a_view_of_a_tensor_that_is_read_again_is_copied_before_it_is_overwritten() {
                 if is_read_again { result.max(in_place) } else { result }
             })
         });
-        names(&fit(graph).unwrap())[..5].join(" ")
+        names(&fit(graph, Target::CPU).unwrap())[..5].join(" ")
     };
     assert_eq!(fitted(true), "EXP MUL RESHAPE MAXIMUM ADD");
     assert_eq!(fitted(false), "EXP MUL RESHAPE ADD TANH");

@@ -13,7 +13,7 @@ use crate::export::outputs;
 use crate::ir::analysis::Emptiness;
 use crate::ir::{Builder, Class, Dim, Graph, Node, Op, Padding, Value, Values, tfl};
 use crate::kernels::{self, Reduction};
-use crate::runtimes::{Fault, has_fault};
+use crate::runtimes::{Fault, Target};
 use crate::tensor::{DType, Tensor, axis_index};
 
 /// An axis of an operand that a kernel needs filled, and the axis of the result that is empty if that one is.
@@ -88,15 +88,16 @@ fn of_nothing(graph: &Graph, node: &Node) -> Result<Option<Tensor>> {
     kernels::reduce(reduction, &Tensor::zeros(dtype, &[0])?, &[0], false).map(Some)
 }
 
-fn plan(graph: &Graph, node: &Node, emptiness: &Emptiness) -> Result<Option<Guard>> {
-    if let Some(op) = with_guarded_subgraphs(node, |inner| guard(inner, &emptiness.inside(graph, node, inner)))? {
+fn plan(graph: &Graph, node: &Node, target: &Target, emptiness: &Emptiness) -> Result<Option<Guard>> {
+    if let Some(op) = with_guarded_subgraphs(node, |inner| guard(inner, target, &emptiness.inside(graph, node, inner)))?
+    {
         return Ok(Some(Guard::Replace(op)));
     }
     let mut tensors = node.inputs.iter().chain(&node.outputs).filter(|&&x| x != Value::ABSENT);
     if !tensors.any(|&x| emptiness.may_be_empty(&graph[x])) {
         return Ok(None);
     }
-    if has_fault(&node.op, Fault::WrongOfNothing) {
+    if target.has_fault(&node.op, Fault::WrongOfNothing) {
         let result = &graph[node.outputs[0]].shape;
         let operand = &graph[node.inputs[0]];
         let is_used_up = |dim: &Dim| emptiness.may_be_zero(dim) && !result.contains(dim);
@@ -104,7 +105,7 @@ fn plan(graph: &Graph, node: &Node, emptiness: &Emptiness) -> Result<Option<Guar
         return Ok(if is_open_to_it { of_nothing(graph, node)?.map(Guard::Overwrite) } else { None });
     }
     Ok(match &node.op {
-        op if !has_fault(op, Fault::FailsWhenEmpty) => None,
+        op if !target.has_fault(op, Fault::FailsWhenEmpty) => None,
         Op::Unpack(op) => Some(Guard::Split(op.clone())),
         Op::BroadcastTo(_) if graph[node.inputs[0]].rank() == 0 => Some(Guard::Repeat),
         op => {
@@ -116,9 +117,9 @@ fn plan(graph: &Graph, node: &Node, emptiness: &Emptiness) -> Result<Option<Guar
 }
 
 /// `None` if no guard is needed.
-fn guard(graph: &Graph, emptiness: &Emptiness) -> Result<Option<Graph>> {
+fn guard(graph: &Graph, target: &Target, emptiness: &Emptiness) -> Result<Option<Graph>> {
     let plans: Vec<Option<Guard>> =
-        graph.nodes().iter().map(|node| plan(graph, node, emptiness)).collect::<Result<_>>()?;
+        graph.nodes().iter().map(|node| plan(graph, node, target, emptiness)).collect::<Result<_>>()?;
     if plans.iter().all(Option::is_none) {
         return Ok(None);
     }
@@ -147,26 +148,27 @@ fn guard(graph: &Graph, emptiness: &Emptiness) -> Result<Option<Graph>> {
 }
 
 /// Also copies each output that Python could not read.
-pub fn guard_signature(graph: &Graph, emptiness: &Emptiness) -> Result<Option<Graph>> {
-    let guarded = guard(graph, emptiness)?;
+pub fn guard_signature(graph: &Graph, target: &Target, emptiness: &Emptiness) -> Result<Option<Graph>> {
+    let guarded = guard(graph, target, emptiness)?;
     let latest = guarded.as_ref().unwrap_or(graph);
     let is_unreadable = |(&old, &new): (&Value, &Value)| {
-        emptiness.may_be_empty(&graph[old]) && latest.producer(new).is_some_and(|node| sizes_late(latest, node))
+        emptiness.may_be_empty(&graph[old]) && latest.producer(new).is_some_and(|node| sizes_late(latest, node, target))
     };
     let unreadable: Vec<bool> = graph.outputs.iter().zip(&latest.outputs).map(is_unreadable).collect();
     if !unreadable.contains(&true) {
         return Ok(guarded);
     }
-    let copied = outputs::with_copies(guarded.unwrap_or_else(|| graph.clone()), &unreadable)?;
+    let copied = outputs::with_copies(guarded.unwrap_or_else(|| graph.clone()), &unreadable, target)?;
     outputs::compute_late(copied, |at| unreadable[at]).map(Some)
 }
 
 /// Whether the runtime allocates the results only while running.
-fn sizes_late(graph: &Graph, node: &Node) -> bool {
+fn sizes_late(graph: &Graph, node: &Node, target: &Target) -> bool {
     // A caller who gives the sizes outright knows when there is nothing to read.
     let is_computed = |(at, &x): (usize, &Value)| !node.op.spec().is_data(at) && graph.producer(x).is_some();
     let always = node.op.spec().class != Class::Moves || matches!(node.op, Op::Slice(_));
-    has_fault(&node.op, Fault::UnreadableWhenEmpty) && (always || node.inputs.iter().enumerate().any(is_computed))
+    target.has_fault(&node.op, Fault::UnreadableWhenEmpty)
+        && (always || node.inputs.iter().enumerate().any(is_computed))
 }
 
 /// A result before it was cut back, and the sizes that it was cut to.

@@ -9,25 +9,20 @@ use anyhow::Result;
 
 use super::fit;
 use crate::ir::analysis::{Emptiness, Inputs, Ranges, Watch};
-use crate::ir::{Graph, Model, Node, Op};
+use crate::ir::{Graph, Node, Op};
+use crate::runtimes::Target;
 
-pub fn guard(mut model: Model, inputs: Inputs) -> Result<Model> {
-    for signature in &mut model.signatures {
-        signature.graph = guard_signature(std::mem::take(&mut signature.graph), inputs)?;
-    }
-    Ok(model)
-}
-
-fn guard_signature(graph: Graph, inputs: Inputs) -> Result<Graph> {
-    let graph = in_float32(graph)?;
-    let graph = empties::guard_signature(&graph, &Emptiness::of_signature(&graph, inputs))?.unwrap_or(graph);
-    Ok(specials::guard(&graph, &Ranges::of_signature(&graph, inputs), Watch::OUTPUT, inputs)?.unwrap_or(graph))
+pub fn guard(graph: Graph, target: &Target, inputs: Inputs) -> Result<Graph> {
+    let graph = in_float32(graph, target)?;
+    let graph = empties::guard_signature(&graph, target, &Emptiness::of_signature(&graph, inputs))?.unwrap_or(graph);
+    let ranges = Ranges::of_signature(&graph, inputs);
+    Ok(specials::guard(&graph, target, &ranges, Watch::OUTPUT, inputs)?.unwrap_or(graph))
 }
 
 /// The faults are those of the kernels that will run.
-fn in_float32(mut graph: Graph) -> Result<Graph> {
-    graph.change_subgraphs(|inner, _| in_float32(inner.clone()))?;
-    fit::widen(graph)
+fn in_float32(mut graph: Graph, target: &Target) -> Result<Graph> {
+    graph.change_subgraphs(|inner, _| in_float32(inner.clone(), target))?;
+    fit::widen(graph, target)
 }
 
 /// The operator of a branch or loop with its graphs guarded, if that changes any. `guard` gives `None` for no change.

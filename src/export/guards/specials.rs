@@ -6,17 +6,16 @@ use super::with_guarded_subgraphs;
 use crate::export::fit::{copy, one};
 use crate::ir::analysis::{Cause, Inputs, Range, Ranges, Watch, Watches};
 use crate::ir::{Activation, Builder, Class, Graph, Node, Op, Term, Value, tfl};
-use crate::runtimes::{Fault, has_fault};
+use crate::runtimes::{Fault, Target};
 use crate::tensor::{DType, Tensor};
 
 const GREATEST: f64 = f32::MAX as f64;
-/// XNNPACK leaves a tensor of this rank to the runtime's own kernels.
-const UNDELEGATED_RANK: usize = 7;
 
 /// A node, and what is known of its first operand and first result.
 struct Site<'a> {
     graph: &'a Graph,
     node: &'a Node,
+    target: &'a Target,
     ranges: &'a Ranges,
     operand: Range,
     result: Range,
@@ -72,16 +71,16 @@ impl Site<'_> {
                 first.shape[3].known().is_none()
                     && self.graph[self.node.inputs[1]].fixed_shape().is_some_and(|own| own[0] > 1)
             }
-            Fault::FailsWhenEmpty | Fault::WrongOfNothing | Fault::UnreadableWhenEmpty => false,
+            _ => false,
         }
     }
 
     fn suffers(&self, fault: Fault) -> bool {
-        has_fault(&self.node.op, fault) && self.is_open_to(fault)
+        self.target.has_fault(&self.node.op, fault) && self.is_open_to(fault)
     }
 
     fn needs_guard(&self) -> bool {
-        crate::runtimes::faults(&self.node.op).any(|fault| self.is_open_to(fault))
+        self.target.faults(&self.node.op).any(|fault| self.is_open_to(fault))
     }
 
     /// Emits the node on new operands, with its guards.
@@ -104,7 +103,9 @@ impl Site<'_> {
             }
             Op::Rsqrt(_) if !self.is_open_to(Fault::WrongAtInfinity) => b.formula([x], |[x]| inverse_root(x))?,
             Op::Sign(_) => b.formula([x], |[x]| x.sign().unless(is_nan(x), x))?,
-            _ if inputs.len() == 1 && op.spec().class == Class::Elementwise => undelegated(b, op, x)?,
+            _ if inputs.len() == 1 && op.spec().class == Class::Elementwise => {
+                at_rank(b, op, x, self.target.undelegated_rank(op))?
+            }
             _ if self.suffers(Fault::LosesNan) => keeping_nan(b, op, inputs, emit)?,
             _ => emit(b, inputs)?,
         };
@@ -119,14 +120,16 @@ impl Site<'_> {
 }
 
 /// `None` if no guard is needed. `outputs` is what matters in the graph's outputs.
-pub fn guard(graph: &Graph, ranges: &Ranges, outputs: Watch, inputs: Inputs) -> Result<Option<Graph>> {
+pub fn guard(graph: &Graph, target: &Target, ranges: &Ranges, outputs: Watch, inputs: Inputs) -> Result<Option<Graph>> {
     let watches = Watches::of(graph, ranges, outputs);
     let mut plans = Vec::with_capacity(graph.nodes().len());
     for node in graph.nodes() {
-        let inside = |inner: &Graph| guard(inner, &ranges.inside(node, inner), watches.around(graph, node), inputs);
+        let inside =
+            |inner: &Graph| guard(inner, target, &ranges.inside(node, inner), watches.around(graph, node), inputs);
         let site = node.inputs.first().zip(node.outputs.first()).map(|(&operand, &result)| Site {
             graph,
             node,
+            target,
             ranges,
             operand: ranges[operand],
             result: ranges[result],
@@ -155,10 +158,10 @@ enum Plan<'a> {
     Guard(Box<Site<'a>>),
 }
 
-/// The runtime's own kernel for a function of one operand.
-fn undelegated(b: &mut Builder, op: &Op, x: Value) -> Result<Value> {
-    let mut sizes = [1; UNDELEGATED_RANK];
-    sizes[UNDELEGATED_RANK - 1] = -1;
+/// A function of one operand, at a rank that keeps it from the delegates.
+fn at_rank(b: &mut Builder, op: &Op, x: Value, rank: usize) -> Result<Value> {
+    let mut sizes = vec![1; rank];
+    sizes[rank - 1] = -1;
     let shape = b.shape_of(x)?;
     let result = b.formula([x], |[x]| x.reshape(&sizes).apply(op.clone()))?;
     b.reshape_to(result, &[shape])

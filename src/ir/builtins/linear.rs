@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Activation, Padding, check_same_dtype, float_type, positive, semantics, tfl};
+use super::{Activation, Op, Padding, check_same_dtype, float_type, positive, semantics, tfl};
 use crate::ir::{Dim, Facts, Type, broadcast_shapes};
 use crate::kernels::{self, Edges, Epilogue, FilterLayout, Pooling, Sampling, Slide};
 use crate::tensor::Tensor;
@@ -29,6 +29,19 @@ slides! {
     Conv2D | DepthwiseConv2D: 2 |op| [op.stride_h, op.stride_w], [op.dilation_h, op.dilation_w];
     TransposeConv | AveragePool2D | MaxPool2D: 2 |op| [op.stride_h, op.stride_w], [1, 1];
     Conv3D | Conv3DTranspose: 3 |op| [op.stride_d, op.stride_h, op.stride_w], [op.dilation_d, op.dilation_h, op.dilation_w];
+}
+
+impl Op {
+    /// The taps and the slide along each axis of a 2-D convolution, whose `filter` has a fixed size.
+    pub fn windows(&self, filter: &Facts) -> Option<[(usize, Slide); 2]> {
+        let slides = match self {
+            Op::Conv2D(op) => op.slides().ok()?,
+            Op::DepthwiseConv2D(op) => op.slides().ok()?,
+            _ => return None,
+        };
+        let window = |axis: usize| Some((filter.shape.get(axis + 1)?.known()? as usize, slides[axis]));
+        Some([window(0)?, window(1)?])
+    }
 }
 
 /// How many places a window of `taps` takes along an axis.

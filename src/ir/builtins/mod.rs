@@ -3,7 +3,6 @@
 mod custom;
 mod custom_options;
 mod declare;
-mod devices;
 mod elementwise;
 mod flow;
 mod index;
@@ -25,7 +24,6 @@ mod table;
 use std::fmt;
 
 use anyhow::{Result, ensure};
-pub use devices::{GPU_MAX_RANK, Refusal};
 pub use options::{Activation, Field, FieldReader, Mirror, OptionValue, Padding, Setting};
 pub use quantized::{Scales, Weighted};
 pub use spec::{Class, Effect, Spec, Usage, Version};

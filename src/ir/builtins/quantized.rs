@@ -1,11 +1,11 @@
 //! How operators take quantized tensors, and the operators that convert them.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
-use super::{Op, Semantics, Usage, float_type, semantics, tfl};
+use super::{Op, Usage, float_type, semantics};
 use crate::ir::{Facts, Type};
 use crate::kernels;
-use crate::tensor::{DType, Tensor};
+use crate::tensor::DType;
 
 /// How an integer kernel ties the scale and zero point of its output to those of its operands.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -91,18 +91,46 @@ impl Usage<'_> {
     }
 }
 
-/// Its result depends on the scales, which belong to the tensors, so the runtime does the work.
-impl Semantics for tfl::Quantize {
-    fn infer(&self, _: &[&Facts]) -> Result<Vec<Type>> {
-        bail!("the output of QUANTIZE must be given its type")
+impl Op {
+    /// Whether a node works on integers that stand for real numbers, or converts to or from its stored form.
+    pub fn is_quantized(&self, inputs: &[&Facts]) -> bool {
+        match self {
+            Op::Quantize(_) | Op::Dequantize(_) => true,
+            Op::Shape(_) | Op::Rank(_) => false,
+            _ => inputs.iter().any(|input| input.quantization.is_some()),
+        }
     }
 
-    fn run(&self, _: &[Tensor]) -> Result<Vec<Tensor>> {
-        bail!("the output has no scale")
+    /// The types of the outputs. Shape rules see real numbers, and a quantized node's results are then given the
+    /// dtypes and scales of `chosen`. Without those, its own rule must give them.
+    pub fn infer(&self, inputs: &[&Facts], chosen: Option<&[Type]>) -> Result<Vec<Type>> {
+        self.check_operand_count(inputs.len())?;
+        if !self.is_quantized(inputs) {
+            return self.semantics().infer(inputs);
+        }
+        let real = |&input: &&Facts| if input.quantization.is_some() { input.of_reals().into() } else { input.clone() };
+        let reals: Vec<Facts> = inputs.iter().map(real).collect();
+        let types = self.semantics().infer(&Vec::from_iter(&reals))?;
+        let with_scales = |(at, ty): (usize, Type)| match (chosen.and_then(|chosen| chosen.get(at)), self.spec().scales)
+        {
+            (Some(like), _) => Ok(like.with_shape(ty.shape)),
+            _ if ty.dtype != DType::F32 || matches!(self, Op::Dequantize(_)) => Ok(ty),
+            (None, Scales::Picks | Scales::Averages | Scales::Orders) => {
+                let mut data = inputs.iter().enumerate().filter(|&(at, _)| self.spec().is_data(at)).map(|(_, x)| x);
+                let first = inputs[self.spec().first_data()];
+                let has_one_scale = first.quantization.as_ref().is_some_and(|own| own.scales.len() == 1);
+                let is_shared = has_one_scale && data.all(|x| x.quantization == first.quantization);
+                ensure!(is_shared, "the operands of {} must share one scale", self.name());
+                Ok(first.with_shape(ty.shape))
+            }
+            _ => bail!("the result of {} must be given its scale", self.name()),
+        };
+        types.into_iter().enumerate().map(with_scales).collect()
     }
 }
 
 semantics! {
+    Quantize(_, [x]) { infer: float_type(x)?, run: x.clone() }
     Dequantize(_, [x]) {
         infer: x.with_dtype(DType::F32),
         run: if x.dtype().is_float() { kernels::cast(x, DType::F32)? } else { bail!("the operand has no scale") },

@@ -2,12 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use anyhow::{Result, ensure};
-
 use super::Scales;
-use crate::diagnostic::join;
 use crate::ir::Facts;
-use crate::tensor::{DType, MAX_RANK};
+use crate::tensor::DType;
 
 /// What general passes may assume about an operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,12 +39,6 @@ pub struct Spec {
     pub effect: Effect,
     /// Bit `i` is set if operand `i` is data, and not sizes, axes, indices or a condition. The last bit repeats.
     data: u32,
-    /// The dtypes of unquantized data that every supported runtime has a kernel for.
-    pub dtypes: &'static [DType],
-    /// The highest rank of an operand or output that every supported runtime takes.
-    pub max_rank: usize,
-    /// The dtypes of quantized data that every supported runtime has a kernel for.
-    pub quantized: &'static [DType],
     pub scales: Scales,
 }
 
@@ -58,9 +49,16 @@ impl Spec {
         options_tag: u8,
         arity: RangeInclusive<usize>,
     ) -> Self {
-        let (class, effect, dtypes) = (Class::Other, Effect::Pure, &[DType::F32]);
-        let (quantized, scales) = (&[], Scales::Free);
-        Self { name, code, options_tag, arity, class, effect, data: 1, dtypes, max_rank: MAX_RANK, quantized, scales }
+        Self {
+            name,
+            code,
+            options_tag,
+            arity,
+            class: Class::Other,
+            effect: Effect::Pure,
+            data: 1,
+            scales: Scales::Free,
+        }
     }
 
     pub(super) const fn class(mut self, class: Class) -> Self {
@@ -79,18 +77,8 @@ impl Spec {
         self
     }
 
-    pub(super) const fn dtypes(mut self, dtypes: &'static [DType]) -> Self {
-        self.dtypes = dtypes;
-        self
-    }
-
-    pub(super) const fn max_rank(mut self, rank: usize) -> Self {
-        self.max_rank = rank;
-        self
-    }
-
-    pub(super) const fn quant(mut self, scales: Scales, dtypes: &'static [DType]) -> Self {
-        (self.scales, self.quantized) = (scales, dtypes);
+    pub(super) const fn scales(mut self, scales: Scales) -> Self {
+        self.scales = scales;
         self
     }
 
@@ -101,20 +89,6 @@ impl Spec {
     /// The first data operand, whose dtype picks the kernel.
     pub fn first_data(&self) -> usize {
         self.data.trailing_zeros() as usize
-    }
-
-    /// Whether the runtimes have a kernel for this use.
-    pub fn check_limits(&self, usage: &Usage) -> Result<()> {
-        let name = self.name;
-        // The quantizer takes the internal operators that have a rule for it.
-        ensure!(self.code.is_some() || !self.quantized.is_empty(), "TFLite has no builtin for {name}");
-        if let Some(data) = usage.inputs.get(self.first_data()) {
-            let (dtype, known) = (data.dtype, self.dtypes);
-            ensure!(known.contains(&dtype), "TFLite's {name} takes {}, but not {dtype}", join(known, ", "));
-        }
-        let (rank, most) = (usage.max_rank(), self.max_rank);
-        ensure!(rank <= most, "TFLite's {name} takes tensors up to rank {most}, but not rank {rank}");
-        Ok(())
     }
 }
 
@@ -138,7 +112,7 @@ impl Usage<'_> {
         self.inputs[operand].rank()
     }
 
-    pub fn max_rank(&self) -> usize {
+    pub(super) fn max_rank(&self) -> usize {
         self.inputs.iter().chain(self.outputs).map(|tensor| tensor.rank()).max().unwrap_or(0)
     }
 

@@ -10,14 +10,15 @@ use crate::export::fit::floats::{is_double, moves_doubles, only_moves};
 use crate::import::{self, Source};
 use crate::ir::{Effect, Graph, Model, Name, Node, Op, Value, tfl};
 use crate::legalize;
+use crate::runtimes::Target;
 use crate::tensor::DType;
 
-pub fn refuse(source: &Source, model: &Model) -> Result<()> {
+pub fn refuse(source: &Source, model: &Model, target: &Target) -> Result<()> {
     let touches_doubles = |graph: &Graph| graph.nodes().iter().any(|node| has_doubles(graph, node));
     if !model.graphs().into_iter().any(touches_doubles) {
         return Ok(());
     }
-    let mut search = Search { functions: functions(source), losses: IndexSet::new() };
+    let mut search = Search { target, functions: functions(source), losses: IndexSet::new() };
     let mut found = Diagnostics::default();
     for signature in &model.signatures {
         let graph = &signature.graph;
@@ -67,6 +68,7 @@ fn functions(source: &Source) -> FxHashSet<&Name> {
 }
 
 struct Search<'a> {
+    target: &'a Target,
     functions: FxHashSet<&'a Name>,
     /// The nodes at fault, in program order.
     losses: IndexSet<Name>,
@@ -110,7 +112,7 @@ impl Search<'_> {
             _ if !has_doubles(graph, node) => Some(of_other_dtypes(graph, node, operands)),
             Op::Cast(cast) if cast.from == DType::F32 && self.functions.contains(&node.origin) => None,
             Op::Cast(cast) => Some(vec![after_cast(cast, operands[0])?]),
-            _ => of_doubles(graph, node, operands),
+            _ => of_doubles(graph, node, operands, self.target),
         }
     }
 
@@ -200,11 +202,11 @@ fn after_cast(cast: &tfl::Cast, x: Digits) -> Option<Digits> {
     is_right.then(|| any(cast.to, x.follows_sizes))
 }
 
-fn of_doubles(graph: &Graph, node: &Node, operands: &[Digits]) -> Option<Vec<Digits>> {
+fn of_doubles(graph: &Graph, node: &Node, operands: &[Digits], target: &Target) -> Option<Vec<Digits>> {
     let op = &node.op;
     let data = data(node, operands);
     let dtype = graph[node.inputs[op.spec().first_data()]].dtype;
-    let has_kernel = op.spec().dtypes.contains(&dtype);
+    let has_kernel = target.takes(op, dtype);
     let keeps_numbers = match op {
         Op::Bitcast(bitcast) => is_double(dtype) && is_double(bitcast.to),
         _ => only_moves(op) || matches!(op, Op::Real(_) | Op::Imag(_)),

@@ -5,8 +5,9 @@ use anyhow::Result;
 use super::moves::{Run, picked, reversed};
 use super::views::{along, copy, lifted, padded, shape, stretched, view};
 use crate::export::fit::ranks;
-use crate::ir::{Builder, Class, GPU_MAX_RANK, Op, Padding, Value, tfl};
+use crate::ir::{Builder, Class, Op, Padding, Value, tfl};
 use crate::kernels;
+use crate::runtimes::GPU_MAX_RANK;
 use crate::tensor::{DType, Tensor, axis_index};
 
 /// The least length that the runtime's L2_NORMALIZATION divides by.

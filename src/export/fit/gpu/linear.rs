@@ -4,7 +4,8 @@ use anyhow::Result;
 
 use super::moves::{Run, picked, sliced};
 use super::views::{lifted, padded, shape, stretched, view};
-use crate::ir::{Builder, GPU_MAX_RANK, Op, Padding, Value, tfl};
+use crate::ir::{Builder, Op, Padding, Value, tfl};
+use crate::runtimes::GPU_MAX_RANK;
 use crate::tensor::Tensor;
 
 /// `None` if no rewrite helps. `result` is the shape of the output.

@@ -4,8 +4,9 @@ use anyhow::Result;
 
 use super::views::{along, lifted, padded, seen_along, shape, stretched, view};
 use crate::export::fit::ranks;
-use crate::ir::{Builder, GPU_MAX_RANK, Mirror, Op, Value, tfl};
+use crate::ir::{Builder, Mirror, Op, Value, tfl};
 use crate::kernels::{self, SliceStep};
+use crate::runtimes::GPU_MAX_RANK;
 use crate::tensor::{DType, axis_index};
 
 /// The positions that a slice picks along one axis.

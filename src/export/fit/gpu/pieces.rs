@@ -2,14 +2,8 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::ir::{Dim, Effect, Graph, Name, Node, Op, Value};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Device {
-    #[default]
-    Cpu,
-    Gpu,
-}
+use crate::ir::{Effect, Graph, Name, Node, Op, Value};
+use crate::runtimes::{Device, GPU, Target, element_count, steps};
 
 /// Operators that run on one device without waiting for the other.
 pub struct Piece<'a> {
@@ -17,17 +11,8 @@ pub struct Piece<'a> {
     pub nodes: Vec<&'a Node>,
 }
 
-// Rough figures for a phone, in microseconds. Only their proportions matter.
-const CPU_STEP: f64 = 1e-4;
-const GPU_STEP: f64 = 1e-5;
-/// Reading or writing an element takes as long as this many multiplications.
-const STEPS_PER_ELEMENT: f64 = 4.0;
-const GPU_DISPATCH: f64 = 5.0;
-const HANDOVER: f64 = 500.0;
-const ELEMENT_TRANSFER: f64 = 2e-3;
-
 fn device(graph: &Graph, node: &Node) -> Device {
-    if graph.gpu_refusal(node).is_none() { Device::Gpu } else { Device::Cpu }
+    if GPU.objection(graph, node).is_none() { Device::Gpu } else { Device::Cpu }
 }
 
 /// The pieces as the runtime forms them, which starts with the device of the first node.
@@ -53,36 +38,15 @@ fn split(graph: &Graph, first: Device) -> Vec<Piece<'_>> {
     pieces
 }
 
-/// An open size counts as 1.
-fn count(shape: &[Dim]) -> f64 {
-    shape.iter().map(|dim| dim.known().unwrap_or(1) as f64).product()
-}
-
-/// The multiplications of a node, and its memory traffic in the same unit.
-fn steps(graph: &Graph, node: &Node) -> f64 {
-    let shape = |at: usize| &graph[node.inputs[at]].shape[..];
-    let part = |at: usize, axes: std::ops::Range<usize>| count(shape(at).get(axes).unwrap_or_default());
-    let for_each_output = match &node.op {
-        Op::Reshape(_) => return 0.0,
-        Op::FullyConnected(_) | Op::Conv2D(_) | Op::TransposeConv(_) => part(1, 1..shape(1).len()),
-        Op::DepthwiseConv2D(_) => part(1, 1..3),
-        Op::Conv3D(_) => part(1, 0..4),
-        Op::BatchMatMul(op) => shape(0).iter().rev().nth(op.adj_x.into()).and_then(Dim::known).unwrap_or(1) as f64,
-        _ => 0.0,
-    };
-    let elements = |values: &[Value]| values.iter().map(|&value| count(&graph[value].shape)).sum::<f64>();
-    let outputs = elements(&node.outputs);
-    outputs * for_each_output + STEPS_PER_ELEMENT * (outputs + elements(&node.inputs).min(outputs * 64.0))
-}
-
 /// The time that each piece takes on the CPU, and on its own device with the transfers to and from it.
 fn times(graph: &Graph, pieces: &[Piece]) -> Vec<(f64, f64)> {
     let uses = graph.use_counts();
     let mut own_uses = vec![0; graph.value_count()];
     let of_piece = |piece: &Piece| {
         let steps: f64 = piece.nodes.iter().map(|node| steps(graph, node)).sum();
+        let on_cpu = steps * Target::CPU.best_speed().step;
         if piece.device == Device::Cpu {
-            return (steps * CPU_STEP, steps * CPU_STEP);
+            return (on_cpu, on_cpu);
         }
         let made: FxHashSet<Value> = piece.nodes.iter().flat_map(|node| node.outputs.iter().copied()).collect();
         let mut crossing = FxHashSet::default();
@@ -94,8 +58,9 @@ fn times(graph: &Graph, pieces: &[Piece]) -> Vec<(f64, f64)> {
             }
         }
         crossing.extend(made.into_iter().filter(|value| own_uses[value.index()] < uses[value.index()]));
-        let transfer = crossing.into_iter().map(|value| count(&graph[value].shape)).sum::<f64>() * ELEMENT_TRANSFER;
-        (steps * CPU_STEP, steps * GPU_STEP + piece.nodes.len() as f64 * GPU_DISPATCH + HANDOVER + transfer)
+        let transfer =
+            crossing.into_iter().map(|value| element_count(&graph[value].shape)).sum::<f64>() * GPU.speed.transfer;
+        (on_cpu, steps * GPU.speed.step + piece.nodes.len() as f64 * GPU.speed.dispatch + GPU.speed.handover + transfer)
     };
     pieces.iter().map(of_piece).collect()
 }

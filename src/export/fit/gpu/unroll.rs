@@ -4,19 +4,20 @@ use anyhow::Result;
 
 use super::views::{shape, view};
 use crate::ir::{Activation, Builder, Effect, Graph, Node, Op, Value, Values, tfl};
+use crate::runtimes::Target;
 use crate::tensor::{DType, Tensor};
 
 const MOST_STEPS: usize = 64;
 /// For one loop, with the loops inside it.
 const MOST_NODES: usize = 8192;
 
-pub fn unroll(graph: Graph) -> Result<Graph> {
+pub fn unroll(graph: Graph, target: &Target) -> Result<Graph> {
     let is_unrollable = |node: &Node| matches!(node.op, Op::While(_) | Op::SequenceLstm(_) | Op::DynamicUpdateSlice(_));
     if !graph.nodes().iter().any(is_unrollable) {
         return Ok(graph);
     }
     let unrolled = graph.rebuilt(&mut |b, node, inputs| emit(b, node, inputs, &mut { MOST_NODES }))?;
-    crate::optimize::optimize_graph(unrolled)
+    crate::optimize::optimize_graph(unrolled, target)
 }
 
 /// Loops are given up once `budget` nodes have been emitted.

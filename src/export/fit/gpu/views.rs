@@ -5,7 +5,8 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 
 use crate::export::fit::ranks;
-use crate::ir::{Builder, GPU_MAX_RANK, Value, tfl};
+use crate::ir::{Builder, Value, tfl};
+use crate::runtimes::GPU_MAX_RANK;
 
 pub fn shape(b: &Builder, x: Value) -> Result<Vec<usize>> {
     b[x].fixed_shape().context("a dimension is open")

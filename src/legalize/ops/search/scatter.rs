@@ -80,7 +80,7 @@ fn update_rows(name: &'static str, how: Combine) -> TfOp {
 
 fn lower_sparse_to_dense(b: &mut Builder, [indices, shape, values, default]: [Value; 4]) -> Result<Value> {
     let op = crate::ir::Op::from(tfl::SparseToDense::default());
-    if b[shape].elements()?.len() <= op.spec().max_rank {
+    if b[shape].elements()?.len() <= crate::runtimes::Target::CPU.max_rank(&op) {
         return b.emit(op, [indices, shape, values, default]);
     }
     let count = b.with_ints(tfl::ReduceProd { keep_dims: true }, shape, [0])?;

@@ -1,111 +1,44 @@
-//! What a phone's GPU takes: the operators that both LiteRT's accelerator and the classic delegate run correctly.
+//! A phone's GPU: the operators that both LiteRT's accelerator and the classic delegate run correctly.
 
-use std::fmt;
-
-use self::Refusal::{Unless, WrongUnless};
-use super::{Mirror, Op, Padding};
-use crate::ir::{Dim, Facts, Graph, Node, Value};
+use super::Objection::{self, Unless, WrongUnless};
+use super::kernel::{FLOATS, Kernel, Rule, SETTINGS, TRANSPOSED_WEIGHTS, WEIGHTS};
+use super::{Kind, Runtime, Speed};
+use crate::ir::{Dim, Facts, Mirror, Op, Padding};
 use crate::tensor::DType::{self, *};
 
+pub const GPU: Runtime = Runtime {
+    name: "the GPU",
+    kind: Kind::Accelerator,
+    release: [2, 21],
+    kernel,
+    rules: &[COMPUTED],
+    speed: Speed { step: 1e-5, dispatch: 5.0, handover: 500.0, transfer: 2e-3 },
+};
+
 pub const GPU_MAX_RANK: usize = 4;
-
-/// Why an operator is not for the GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Refusal {
-    OpenDimension,
-    Empty,
-    Rank,
-    DType(DType),
-    NoKernel,
-    /// LiteRT's accelerator has a kernel, but the classic delegate has none.
-    NoClassicKernel,
-    /// What the kernel takes, and this use is not.
-    Unless(&'static str),
-    /// Likewise, but the accelerator takes this use and gives wrong answers.
-    WrongUnless(&'static str),
-    /// The GPU would merge the pad before this operator into it, and give wrong answers.
-    MergedPad,
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::OpenDimension => write!(f, "a dimension is open"),
-            Self::Empty => write!(f, "a tensor is empty"),
-            Self::Rank => write!(f, "a tensor has a rank above {GPU_MAX_RANK}"),
-            Self::DType(dtype) => write!(f, "the GPU's kernel takes no {dtype}"),
-            Self::NoKernel => write!(f, "the GPU has no kernel for it"),
-            Self::NoClassicKernel => write!(f, "the classic delegate has no kernel for it"),
-            Self::Unless(wanted) => write!(f, "the GPU's kernel takes only {wanted}"),
-            Self::WrongUnless(wanted) => write!(f, "the GPU's kernel is right only for {wanted}"),
-            Self::MergedPad => write!(f, "the GPU loses the values that its operand is padded with"),
-        }
-    }
-}
-
-/// A node, whose tensors have fixed shapes.
-struct Site<'a> {
-    graph: &'a Graph,
-    node: &'a Node,
-    output: &'a Facts,
-}
-
-impl Site<'_> {
-    fn input(&self, at: usize) -> &Facts {
-        &self.graph[self.node.inputs.get(at).copied().unwrap_or(Value::ABSENT)]
-    }
-
-    /// The delegates widen stored weights themselves.
-    fn is_constant(&self, at: usize) -> bool {
-        let value = self.node.inputs.get(at).copied().unwrap_or(Value::ABSENT);
-        self.graph[value].constant.is_some()
-            || self.graph.producer(value).is_some_and(|n| widens_weights(self.graph, n))
-    }
-
-    fn operands(&self) -> std::ops::Range<usize> {
-        0..self.node.inputs.len()
-    }
-
-    fn ints(&self, at: usize) -> Vec<i64> {
-        self.input(at).ints().unwrap_or_default()
-    }
-}
-
-fn widens_weights(graph: &Graph, node: &Node) -> bool {
-    matches!(node.op, Op::Dequantize(_)) && graph[node.inputs[0]].constant.is_some()
-}
-
-/// The refusal for a node that fails the test.
-type Rule = (Refusal, fn(&Site) -> bool);
 
 const COMPUTED: Rule = (Unless("data that is not constant"), |on| on.operands().any(|at| !on.is_constant(at)));
 const FIRST_COMPUTED: Rule = (Unless("a first operand that is not constant"), |on| !on.is_constant(0));
 const ALL_COMPUTED: Rule = (Unless("parts that are not constant"), |on| on.operands().all(|at| !on.is_constant(at)));
-const SETTINGS: Rule = (Unless("constant int32 sizes and axes"), |on| {
-    let mut settings = on.operands().filter(|&at| !on.node.op.spec().is_data(at));
-    settings.all(|at| on.is_constant(at) && on.input(at).dtype == I32)
-});
-const WEIGHTS: Rule = (Unless("constant weights"), |on| on.operands().skip(1).all(|at| on.is_constant(at)));
-const TRANSPOSED_WEIGHTS: Rule = (Unless("constant weights"), |on| on.is_constant(1) && on.is_constant(3));
 const IMAGE: Rule = (Unless("rank 3 or 4"), |on| on.input(0).rank() >= 3);
 const MATRIX: Rule = (Unless("ranks from 2 to 4"), |on| on.input(0).rank() >= 2);
 const DISTINCT: Rule = (Unless("two different operands"), |on| on.node.inputs[0] != on.node.inputs[1]);
 /// The GPU reads the first axis as the batch whatever the rank, so shorter shapes do not line up from the end.
 const ALIGNED: Rule = (Unless("operands of one rank, or a constant for each channel"), |on| {
     on.operands().all(|at| match on.input(at) {
-        own if on.is_constant(at) && own.rank() <= 1 => own.element_count() == Dim::ONE || on.output.rank() > 1,
-        own => own.rank() == on.output.rank(),
+        own if on.is_constant(at) && own.rank() <= 1 => own.element_count() == Dim::ONE || on.output().rank() > 1,
+        own => own.rank() == on.output().rank(),
     })
 });
 const ONE_WHOLE: Rule = (Unless("a computed operand with the shape of the result"), |on| {
-    on.operands().any(|at| !on.is_constant(at) && on.input(at).shape == on.output.shape)
+    on.operands().any(|at| !on.is_constant(at) && on.input(at).shape == on.output().shape)
 });
 const WHOLE_CHOICES: Rule = (Unless("operands of rank 4 with the shape of the result, or constant scalars"), |on| {
-    let fits = |at| on.input(at).shape == on.output.shape || at > 0 && on.is_constant(at) && on.input(at).rank() == 0;
-    on.output.rank() == 4 && on.operands().all(fits)
+    let fits = |at| on.input(at).shape == on.output().shape || at > 0 && on.is_constant(at) && on.input(at).rank() == 0;
+    on.output().rank() == 4 && on.operands().all(fits)
 });
 const CHANNEL_SLOPES: Rule = (Unless("a constant slope for each channel of an image"), |on| {
-    on.is_constant(1) && on.output.rank() == 4 && on.input(1).shape[..] == on.output.shape[3..]
+    on.is_constant(1) && on.output().rank() == 4 && on.input(1).shape[..] == on.output().shape[3..]
 });
 const FORWARD: Rule = (Unless("bounds inside every axis, and positive strides"), |on| {
     let sizes = on.input(0).sizes();
@@ -116,14 +49,15 @@ const SOME_AXES: Rule = (Unless("at least one axis"), |on| !on.ints(1).is_empty(
 const INDEX_LIST: Rule =
     (Unless("a vector of int32 indices"), |on| on.input(1).rank() == 1 && on.input(1).dtype == I32);
 const ROWS: Rule = (Unless("rows that keep their leading axes"), |on| {
-    on.input(0).rank() == on.output.rank() && on.input(0).shape.last() == on.input(1).shape.last()
+    on.input(0).rank() == on.output().rank() && on.input(0).shape.last() == on.input(1).shape.last()
 });
 const EQUAL_BATCHES: Rule = (Unless("matrices in equal batches of rank 4"), |on| {
     on.input(0).rank() == 4 && on.input(1).rank() == 4 && on.input(0).shape[..2] == on.input(1).shape[..2]
 });
-const CAST_PAIRS: Rule = (Unless("casts to or from float32"), |on| on.input(0).dtype == F32 || on.output.dtype == F32);
+const CAST_PAIRS: Rule =
+    (Unless("casts to or from float32"), |on| on.input(0).dtype == F32 || on.output().dtype == F32);
 
-const ONE_IMAGE: Rule = (WrongUnless("a batch of 1"), |on| on.output.sizes().starts_with(&[1]));
+const ONE_IMAGE: Rule = (WrongUnless("a batch of 1"), |on| on.output().sizes().starts_with(&[1]));
 const GROUPS_OF_FOUR: Rule = (WrongUnless("groups whose channels are a multiple of 4"), |on| {
     let (&[.., channels], &[outputs, .., own]) = (&on.input(0).sizes()[..], &on.input(1).sizes()[..]) else {
         return false;
@@ -135,23 +69,27 @@ const SAME_EDGES: Rule = (WrongUnless("SAME padding that is equal for the input 
     let before = |image: &Facts, at: usize| {
         Some(op.slides().ok()?[at - 1].fit(*image.fixed_shape()?.get(at)?, *taps.get(at)?).ok()?.before)
     };
-    op.padding == Padding::Valid || [1, 2].into_iter().all(|at| before(on.input(2), at) == before(on.output, at))
+    op.padding == Padding::Valid || [1, 2].into_iter().all(|at| before(on.input(2), at) == before(on.output(), at))
 });
 const UNPADDED_BATCH: Rule = (WrongUnless("images whose first axis is not padded"), |on| {
     on.ints(1).starts_with(&[0, 0]) && matches!(on.input(0).sizes()[..], [1, _, _] | [_, _, _, _])
 });
 const NOT_CHANNELS: Rule = (
     WrongUnless("one axis before the last"),
-    |on| matches!(on.ints(1)[..], [axis] if (0..on.output.rank() as i64 - 1).contains(&axis)),
+    |on| matches!(on.ints(1)[..], [axis] if (0..on.output().rank() as i64 - 1).contains(&axis)),
 );
 const NOT_BATCH: Rule = (WrongUnless("an axis after the first"), |on| on.input(1).int().is_some_and(|axis| axis > 0));
 const NO_STORED_BATCH: Rule = (WrongUnless("constants of rank 2 or 3 whose first size is 1"), |on| {
     on.operands()
         .all(|at| !on.is_constant(at) || !matches!(on.input(at).sizes()[..], [first, _] | [first, _, _] if first > 1))
 });
+const ALIGNED_INTEGERS: Rule = (WrongUnless("integer operands of one rank"), |on| {
+    on.input(0).dtype != I32
+        || on.operands().all(|at| on.input(at).rank() == on.output().rank() || on.input(at).int().is_some())
+});
 
 /// The delegates merge a pad into its reader whatever it pads with, and a pool then skips the padding.
-const UNMERGED_PAD: Rule = (Refusal::MergedPad, |on| {
+const UNMERGED_PAD: Rule = (Objection::MergedPad, |on| {
     let is_pool = matches!(on.node.op, Op::AveragePool2D(_) | Op::MaxPool2D(_));
     let mut producers = on.node.inputs.iter().filter_map(|&input| on.graph.producer(input));
     !producers.any(|node| matches!(node.op, Op::PadV2(_)) || is_pool && matches!(node.op, Op::Pad(_)))
@@ -161,16 +99,16 @@ const PLAIN_DEPTH: Rule = (WrongUnless("a multiplier of 1, or of 2 with a window
     matches!(filter[..], [_, height, width, outputs] if outputs == channels || outputs == 2 * channels && height * width > 1)
 });
 
-const FLOATS: &[DType] = &[F32];
 const MASKS: &[DType] = &[F32, Bool];
+/// Biases are int32.
+const BYTES: &[DType] = &[I8, U8, I32];
 const ANY: &[DType] = &[F32, I32, Bool];
 
-/// The dtypes of an operator's unquantized data and results, and its other rules.
 #[rustfmt::skip]
-fn kernel(op: &Op) -> Result<(&'static [DType], &'static [Rule]), Refusal> {
+fn kernel(op: &Op) -> Result<Kernel, Objection> {
     use Op::*;
     let only = |wanted| Err(Unless(wanted));
-    Ok(match op {
+    let (dtypes, rules): (_, &[Rule]) = match op {
         Softmax(op) if op.beta != 1.0 => return only("a beta of 1"),
         MirrorPad(op) if op.mode != Mirror::Reflect => return only("reflection"),
         StridedSlice(op) if op.shrink_mask | op.ellipsis_mask | op.new_axis_mask != 0 => {
@@ -193,7 +131,7 @@ fn kernel(op: &Op) -> Result<(&'static [DType], &'static [Rule]), Refusal> {
         Sub(_) | Div(_) | FloorDiv(_) | FloorMod(_) | Maximum(_) | Minimum(_) | Pow(_) | SquaredDifference(_)
         | Atan2(_) => (FLOATS, &[DISTINCT, ALIGNED, NO_STORED_BATCH, ONE_WHOLE]),
         Equal(_) | NotEqual(_) | Less(_) | LessEqual(_) | Greater(_) | GreaterEqual(_) | LogicalAnd(_)
-        | LogicalOr(_) => (MASKS, &[DISTINCT, ALIGNED, NO_STORED_BATCH, ONE_WHOLE]),
+        | LogicalOr(_) => (MASKS, &[ALIGNED_INTEGERS, DISTINCT, ALIGNED, NO_STORED_BATCH, ONE_WHOLE]),
         SelectV2(_) => (MASKS, &[WHOLE_CHOICES]),
         Prelu(_) => (FLOATS, &[CHANNEL_SLOPES]),
 
@@ -218,35 +156,8 @@ fn kernel(op: &Op) -> Result<(&'static [DType], &'static [Rule]), Refusal> {
         DepthwiseConv2D(_) => (FLOATS, &[WEIGHTS, PLAIN_DEPTH, UNMERGED_PAD]),
         TransposeConv(_) => (FLOATS, &[SETTINGS, TRANSPOSED_WEIGHTS, SAME_EDGES]),
 
-        ArgMax(_) | Unpack(_) | Relu0To1(_) | TopKV2(_) => return Err(Refusal::NoClassicKernel),
-        _ => return Err(Refusal::NoKernel),
-    })
-}
-
-impl Graph {
-    /// Why the GPU leaves a node of this graph to the CPU, if it does.
-    pub fn gpu_refusal(&self, node: &Node) -> Option<Refusal> {
-        if widens_weights(self, node) {
-            return None;
-        }
-        let data = node.inputs.iter().enumerate().filter(|&(at, _)| node.op.spec().is_data(at)).map(|(_, value)| value);
-        let data = || data.clone().chain(&node.outputs).filter(|&&value| value != Value::ABSENT).map(|&at| &self[at]);
-        let tensors = || node.inputs.iter().chain(&node.outputs).map(|&value| &self[value]);
-        if tensors().any(|tensor| tensor.shape.iter().any(|dim| dim.known().is_none())) {
-            return Some(Refusal::OpenDimension);
-        }
-        let ((dtypes, rules), output) = match (kernel(&node.op), node.outputs.first()) {
-            (Ok(kernel), Some(&output)) => (kernel, &self[output]),
-            (found, _) => return found.err().or(Some(Refusal::NoKernel)),
-        };
-        let is_taken = |tensor: &Facts| match tensor.quantization {
-            Some(_) => tensor.dtype != I16,
-            None => dtypes.contains(&tensor.dtype),
-        };
-        let site = Site { graph: self, node, output };
-        (data().find(|tensor| !is_taken(tensor)).map(|tensor| Refusal::DType(tensor.dtype)))
-            .or_else(|| data().any(|tensor| tensor.shape.contains(&Dim::Known(0))).then_some(Refusal::Empty))
-            .or_else(|| tensors().any(|tensor| tensor.rank() > GPU_MAX_RANK).then_some(Refusal::Rank))
-            .or_else(|| [&COMPUTED].into_iter().chain(rules).find(|rule| !rule.1(&site)).map(|r| r.0))
-    }
+        ArgMax(_) | Unpack(_) | Relu0To1(_) | TopKV2(_) => return Err(Objection::NoClassicKernel),
+        _ => return Err(Objection::NoKernel),
+    };
+    Ok(Kernel::of(dtypes).quantized(BYTES).rank(GPU_MAX_RANK).rules(rules))
 }
