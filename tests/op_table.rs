@@ -61,6 +61,7 @@ fn the_examples_for_contributors_are_real_rows() {
         "legalize/ops/math/special",
         "ir/builtins/table",
         "ir/builtins/elementwise",
+        "runtimes/tensorflow_2_21",
         "optimize/activations",
     ];
     let page = text("CONTRIBUTING.md");

@@ -93,10 +93,17 @@ impl Pass for Adapting<'_> {
 }
 
 impl Adapting<'_> {
+    fn is_kept_from_delegates(&self, graph: &Graph, node: &Node) -> bool {
+        matches!(node.inputs[..], [x] if graph[x].rank() == self.target.undelegated_rank(&node.op))
+            && self.target.faults(&node.op).next().is_some()
+    }
+
     /// Whether the objection is worth another spelling.
     fn answers(&self, graph: &Graph, node: &Node, objection: Objection) -> bool {
         let is_wanted = match objection {
             Objection::OpenDimension | Objection::DType(_) => false,
+            // A guard gave it that rank, so that no delegate would take it.
+            Objection::Rank(_) if self.is_kept_from_delegates(graph, node) => false,
             // One of the delegates may take such a node as it is and misread it, so it is never spared.
             Objection::Unless(_) | Objection::WrongUnless(_) | Objection::MergedPad => true,
             _ => !self.spared.contains(&node.origin),
