@@ -52,13 +52,6 @@ impl NodeDef {
         Ok(Self { name: name.into(), op, encoded, input_count })
     }
 
-    /// Brings the node's first bytes into the cache.
-    pub fn touch(&self) {
-        std::hint::black_box(
-            [0, 64, 128, 192].map(|at| self.encoded.get(at.min(self.encoded.len().wrapping_sub(1))).copied()),
-        );
-    }
-
     pub fn inputs(&self) -> Inputs<'_> {
         Inputs { fields: Fields(&self.encoded), left: self.input_count }
     }

@@ -14,8 +14,6 @@ use crate::diagnostic::Diagnostic;
 use crate::ir::Name;
 use crate::kernels::Detection;
 
-const TOUCHED_AT_ONCE: usize = 64;
-
 /// Gives the op and attributes for a variable or a table.
 pub type Resolver<'a, 'm> = &'a mut dyn FnMut(&Step<'m>) -> Result<(&'m str, Vec<(Name, Attr)>)>;
 
@@ -27,12 +25,7 @@ pub fn graph_of<'m>(
     resolve: Resolver<'_, 'm>,
 ) -> Result<Graph> {
     let mut nodes = Vec::with_capacity(body.steps.len());
-    let mut steps = body.steps.into_iter();
-    while let Some(step) = steps.next() {
-        // A file may have its nodes in any order. Reaching for several at once lets the cache misses overlap.
-        if nodes.len() % TOUCHED_AT_ONCE == 0 {
-            steps.as_slice().iter().take(TOUCHED_AT_ONCE).for_each(|later| later.node.touch());
-        }
+    for step in body.steps {
         let described = match step.op {
             op if !step.runs_node() || op == "Placeholder" => Ok((op, Vec::new())),
             _ if is_variable(step.node) || is_table(step.node) => resolve(&step),
