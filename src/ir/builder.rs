@@ -8,7 +8,8 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::smallvec;
 
-use super::{Constant, Dim, Effect, Elements, Facts, Graph, Name, Node, Op, Type, Value, Values, elements};
+use super::constant::Arithmetic;
+use super::{Activation, Constant, Dim, Effect, Elements, Facts, Graph, Name, Node, Op, Type, Value, Values, elements};
 use crate::diagnostic::Diagnostic;
 use crate::kernels::{self, Quantization};
 use crate::tensor::{MAX_ELEMENTS, MAX_RANK, Tensor};
@@ -156,6 +157,9 @@ impl Builder {
         if made > allowed || made > MOST_ADDED_BY_FOLD && made - MOST_ADDED_BY_FOLD > held() {
             return Ok(None);
         }
+        if let Some(constant) = deferred(op, &constants) {
+            return Ok(Some(vec![constant]));
+        }
         Ok(Some(match (op, types.first().and_then(Type::fixed_shape)) {
             (_, Some(shape)) if op.is_reshape() => vec![constants[0].reshaped(&shape)?],
             (Op::Transpose(_), Some(shape)) => {
@@ -232,6 +236,24 @@ impl Builder {
             bind(self, &mut renamed, &node.outputs, &outputs);
         }
         Ok(look_up(self, &mut renamed, &graph.outputs).to_vec())
+    }
+}
+
+/// Arithmetic on weights is only recorded. The builder keeps every constant, so a chain would hold a copy for each link.
+fn deferred(op: &Op, operands: &[&Constant]) -> Option<Constant> {
+    const LEAST_WEIGHTS: usize = 1 << 10;
+    let how = match op {
+        _ if op.activation() != Some(Activation::None) => return None,
+        Op::Add(_) => Arithmetic::Add,
+        Op::Sub(_) => Arithmetic::Sub,
+        Op::Mul(_) => Arithmetic::Mul,
+        Op::Div(_) => Arithmetic::Div,
+        _ => return None,
+    };
+    match (operands, how) {
+        ([x, y], Arithmetic::Add | Arithmetic::Mul) if x.len() < y.len() => deferred(op, &[y, x]),
+        ([x, y], _) if x.len() >= LEAST_WEIGHTS => x.combined(how, y),
+        _ => None,
     }
 }
 

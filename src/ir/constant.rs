@@ -1,4 +1,4 @@
-//! Constants. Transposes, reshapes and scalings of weights are recorded, and applied on the way to the file.
+//! Constants. Transposes, reshapes, scales and shifts of weights are recorded, and applied on the way to the file.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use crate::kernels::{View, fill_rows, vectorized};
@@ -19,7 +20,7 @@ struct Recipe {
     stored: Tensor,
     /// The order in which to read `stored`. Its axes need not be those of `shape`.
     view: View,
-    scalings: Vec<Scaling>,
+    changes: Vec<Change>,
     shape: Vec<usize>,
     /// For weights that were rounded in training, the step that each is a multiple of.
     steps: Option<Constant>,
@@ -28,28 +29,56 @@ struct Recipe {
     digest: OnceLock<u128>,
 }
 
-/// Multiplies runs of `run` elements by the factors in turn, over and over.
+/// A longer chain is carried out, or each constant in it would copy and replay all the changes before it.
+const MOST_CHANGES: usize = 128;
+
+/// Arithmetic that a float32 constant can put off.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Arithmetic {
+    Add,
+    Sub,
+    Mul,
+    Div,
+}
+
+/// Combines runs of `run` elements with the operands in turn, over and over.
 #[derive(Clone, PartialEq)]
-struct Scaling {
-    factors: Arc<[f32]>,
+struct Change {
+    how: Arithmetic,
+    /// The bytes of float32 numbers.
+    operands: Bytes,
     run: usize,
 }
 
-impl Scaling {
-    fn apply(&self, mut at: usize, mut values: &mut [[u8; 4]]) {
-        let scale = |value: &mut [u8; 4], factor: f32| *value = (f32::from_le_bytes(*value) * factor).to_le_bytes();
+impl Change {
+    fn apply(&self, at: usize, values: &mut [[u8; 4]]) {
+        match self.how {
+            Arithmetic::Add => self.combine(at, values, |x, y| x + y),
+            Arithmetic::Sub => self.combine(at, values, |x, y| x - y),
+            Arithmetic::Mul => self.combine(at, values, |x, y| x * y),
+            Arithmetic::Div => self.combine(at, values, |x, y| x / y),
+        }
+    }
+
+    fn combine(&self, mut at: usize, mut values: &mut [[u8; 4]], how: impl Fn(f32, f32) -> f32) {
+        let all: &[[u8; 4]] = self.operands.as_chunks().0;
+        let change = |value: &mut [u8; 4], operand: [u8; 4]| {
+            *value = how(f32::from_le_bytes(*value), f32::from_le_bytes(operand)).to_le_bytes();
+        };
         vectorized(
             #[inline(always)]
             move || {
                 while !values.is_empty() {
-                    let factors = &self.factors[at / self.run % self.factors.len()..];
-                    let len = values.len().min(if self.run == 1 { factors.len() } else { self.run - at % self.run });
+                    let operands = &all[at / self.run % all.len()..];
+                    let first = operands[0];
+                    let len = values.len().min(if self.run == 1 { operands.len() } else { self.run - at % self.run });
                     let (head, rest) = std::mem::take(&mut values).split_at_mut(len);
                     match self.run {
-                        1 => head.iter_mut().zip(factors).for_each(|(value, &factor)| scale(value, factor)),
-                        _ => head.iter_mut().for_each(|value| scale(value, factors[0])),
+                        1 => head.iter_mut().zip(operands).for_each(|(value, &operand)| change(value, operand)),
+                        _ => head.iter_mut().for_each(|value| change(value, first)),
                     }
-                    (at, values) = (at + len, rest);
+                    at += len;
+                    values = rest;
                 }
             },
         );
@@ -64,9 +93,9 @@ impl From<Tensor> for Constant {
 }
 
 impl Constant {
-    fn new(stored: Tensor, view: View, scalings: Vec<Scaling>, shape: Vec<usize>, steps: Option<Self>) -> Self {
+    fn new(stored: Tensor, view: View, changes: Vec<Change>, shape: Vec<usize>, steps: Option<Self>) -> Self {
         let (tensor, fingerprint, digest) = Default::default();
-        Self(Arc::new(Recipe { stored, view, scalings, shape, steps, tensor, fingerprint, digest }))
+        Self(Arc::new(Recipe { stored, view, changes, shape, steps, tensor, fingerprint, digest }))
     }
 
     /// Weights that are each a multiple of their one of `steps`. The steps follow them through every later change.
@@ -98,12 +127,12 @@ impl Constant {
     pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
         ensure!(element_count(shape)? == self.len(), "cannot reshape {:?} to {shape:?}", self.shape());
         let steps = self.steps().map(|steps| steps.reshaped(shape)).transpose()?;
-        Ok(Self::new(self.0.stored.clone(), self.0.view.clone(), self.0.scalings.clone(), shape.to_vec(), steps))
+        Ok(Self::new(self.0.stored.clone(), self.0.view.clone(), self.0.changes.clone(), shape.to_vec(), steps))
     }
 
     /// `order` must be a permutation of the axes.
     pub fn transposed(&self, order: &[usize]) -> Self {
-        let (stored, view) = match self.0.view.shape() == self.shape() && self.0.scalings.is_empty() {
+        let (stored, view) = match self.0.view.shape() == self.shape() && self.0.changes.is_empty() {
             true => (self.0.stored.clone(), self.0.view.permuted(order)),
             false => (self.tensor().clone(), View::of(self.shape()).permuted(order)),
         };
@@ -116,14 +145,33 @@ impl Constant {
         let fits = self.shape().get(axis).is_some_and(|&size| factors.len() == size || factors.len() == 1);
         ensure!(fits && self.dtype() == DType::F32, "cannot scale {self:?} by {} factors", factors.len());
         let run = if factors.len() == 1 { self.len() } else { self.shape()[axis + 1..].iter().product() };
-        let scalings = [&self.0.scalings[..], &[Scaling { factors: factors.into(), run }]].concat();
+        let operands = Bytes::copy_from_slice(bytemuck::cast_slice(factors));
         let steps = self.steps().map(|steps| steps.scaled(axis, factors)).transpose()?;
-        Ok(Self::new(self.0.stored.clone(), self.0.view.clone(), scalings, self.shape().to_vec(), steps))
+        Ok(self.changed(Change { how: Arithmetic::Mul, operands, run }, steps))
+    }
+
+    /// `self` and `other` combined, with no copy of either. `None` unless both are float32, and `other` is one number or
+    /// has the last axes of `self`.
+    pub fn combined(&self, how: Arithmetic, other: &Self) -> Option<Self> {
+        let axes = &other.shape()[other.shape().iter().take_while(|&&size| size == 1).count()..];
+        let repeats = other.shape().len() <= self.shape().len() && self.shape().ends_with(axes);
+        let fits = repeats && !self.is_empty() && self.dtype() == DType::F32 && other.dtype() == DType::F32;
+        let run = if axes.is_empty() { self.len() } else { 1 };
+        fits.then(|| self.changed(Change { how, operands: other.tensor().bytes().clone(), run }, None))
+    }
+
+    fn changed(&self, change: Change, steps: Option<Self>) -> Self {
+        let shape = self.shape().to_vec();
+        if self.0.changes.len() == MOST_CHANGES || !self.0.changes.is_empty() && self.0.tensor.get().is_some() {
+            return Self::new(self.tensor().clone(), View::of(&shape), vec![change], shape, steps);
+        }
+        let changes = [&self.0.changes[..], &[change]].concat();
+        Self::new(self.0.stored.clone(), self.0.view.clone(), changes, shape, steps)
     }
 
     /// The stored bytes, if they are the elements as they stand.
-    fn plain_bytes(&self) -> Option<&bytes::Bytes> {
-        let plain = self.is_empty() || self.0.scalings.is_empty() && self.0.view.as_range().is_some();
+    fn plain_bytes(&self) -> Option<&Bytes> {
+        let plain = self.is_empty() || self.0.changes.is_empty() && self.0.view.as_range().is_some();
         if plain { Some(self.0.stored.bytes()) } else { self.0.tensor.get().map(Tensor::bytes) }
     }
 
@@ -167,7 +215,7 @@ impl Constant {
     /// Fills `out` with the bytes of the elements from number `first` on.
     pub fn copy_into(&self, first: usize, out: &mut [u8]) {
         self.0.view.copy_into(self.0.stored.bytes(), self.dtype().width(), first, out);
-        self.0.scalings.iter().for_each(|scaling| scaling.apply(first, out.as_chunks_mut().0));
+        self.0.changes.iter().for_each(|change| change.apply(first, out.as_chunks_mut().0));
     }
 
     /// A float32 matrix times a vector, each sum in a fixed order. A transposed matrix is read as it is stored.
@@ -192,7 +240,7 @@ impl Constant {
         for at in (0..COUNT.min(self.len()) as u64).map(|nth| (nth * nth * 0x9e37_79b9 % self.len() as u64) as usize) {
             bytes.extend_from_slice(&self.0.stored.bytes()[self.0.view.source_index(at) * width..][..width]);
             let last = bytes.len() - width;
-            self.0.scalings.iter().for_each(|scaling| scaling.apply(at, bytes[last..].as_chunks_mut().0));
+            self.0.changes.iter().for_each(|change| change.apply(at, bytes[last..].as_chunks_mut().0));
         }
         bytes
     }
@@ -228,7 +276,7 @@ impl Constant {
     pub fn same_elements(&self, other: &Self) -> bool {
         let (a, b) = (&*self.0, &*other.0);
         let same_recipe =
-            || a.stored.bytes().as_ptr() == b.stored.bytes().as_ptr() && a.view == b.view && a.scalings == b.scalings;
+            || a.stored.bytes().as_ptr() == b.stored.bytes().as_ptr() && a.view == b.view && a.changes == b.changes;
         (self.dtype(), self.len()) == (other.dtype(), other.len())
             && (same_recipe() || self.fingerprint() == other.fingerprint() && self.digest() == other.digest())
     }
@@ -274,6 +322,34 @@ mod tests {
         assert_eq!(pieces.collect::<Vec<u8>>(), expected.bytes()[..]);
         assert_eq!(constant, Constant::from(expected.clone()));
         assert_eq!(constant.tensor(), &expected);
+    }
+
+    #[test]
+    fn a_long_chain_gives_the_bits_of_its_steps_and_keeps_few_of_them() {
+        use crate::kernels::{Binary, binary};
+        let kinds = [
+            (Arithmetic::Add, Binary::Add),
+            (Arithmetic::Sub, Binary::Sub),
+            (Arithmetic::Mul, Binary::Mul),
+            (Arithmetic::Div, Binary::Div),
+        ];
+        let mut rng = fastrand::Rng::with_seed(0);
+        let mut drawn =
+            |shape: &[usize]| Tensor::new(shape, (0..shape.iter().product()).map(|_: usize| 0.5 + rng.f32()).collect());
+        let mut expected = drawn(&[2, 3, 50]);
+        let mut constant = Constant::from(expected.clone());
+        for at in 0..3 * MOST_CHANGES {
+            let (how, kernel) = kinds[at % 4];
+            let operand = drawn([&[][..], &[50], &[1, 3, 50], &[2, 3, 50], &[1, 1]][at % 5]);
+            expected = binary(kernel, &expected, &operand).unwrap();
+            constant = constant.combined(how, &operand.into()).unwrap();
+            assert!(constant.0.changes.len() <= MOST_CHANGES);
+        }
+        assert_eq!(constant.fingerprint(), Constant::from(expected.clone()).fingerprint());
+        assert_eq!(constant.tensor(), &expected);
+        for shape in [&[3, 1][..], &[1, 2, 3, 50], &[0]] {
+            assert!(constant.combined(Arithmetic::Add, &drawn(shape).into()).is_none(), "{shape:?}");
+        }
     }
 
     #[test]
