@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
 
 use crate::diagnostic::{Diagnostic, quoted_list};
 use crate::ir::{Port, Type};
@@ -15,8 +16,9 @@ pub fn bind_data<'a>(
     ports: &[Port],
     types: impl IntoIterator<Item = &'a Type>,
 ) -> Result<Vec<Tensor>> {
-    let bind = |(port, ty): (&Port, &Type)| match data.iter().find(|(name, _)| *name == port.name) {
-        Some((_, array)) => as_input(array, port, ty),
+    let arrays: FxHashMap<&String, &Tensor> = data.iter().rev().map(|(name, array)| (name, array)).collect();
+    let bind = |(port, ty): (&Port, &Type)| match arrays.get(&port.name) {
+        Some(array) => as_input(array, port, ty),
         None => bail!(missing(port, ty, &format!("there are {}", quoted_list(data.iter().map(|(name, _)| name))))),
     };
     ports.iter().zip(types).map(bind).collect()

@@ -9,6 +9,7 @@ use super::evaluate::Evaluator;
 use super::lossy::is_lossy;
 use super::pairing::Pair;
 use crate::engine::Engine;
+use crate::import::Edge;
 use crate::ir::{Graph, Name, Value};
 use crate::kernels::{self, Binary, Reduction};
 use crate::tensor::{DType, Tensor};
@@ -35,11 +36,12 @@ fn last_fused(name: &str) -> &str {
     name.split(';').next().unwrap_or(name)
 }
 
-/// The name of the source's tensor that a value of the file should equal.
-pub fn source_name(pair: &Pair, value: Value) -> Option<Name> {
+/// Gives the name of the source's tensor that a value of the file should equal.
+pub fn source_names(pair: &Pair) -> impl Fn(Value) -> Option<Name> {
     let source = &pair.source.graph;
-    match pair.graph.outputs.iter().position(|&output| output == value) {
-        Some(at) => source.outputs.get(at).map(|edge| source.nodes[edge.node].tensor_name(edge.output)),
+    let outputs: FxHashMap<&Value, &Edge> = pair.graph.outputs.iter().zip(&source.outputs).rev().collect();
+    move |value| match outputs.get(&value) {
+        Some(edge) => Some(source.nodes[edge.node].tensor_name(edge.output)),
         None => own_name(&pair.graph, value),
     }
 }
@@ -66,7 +68,7 @@ pub fn compare(
     inputs: &[Tensor],
 ) -> Result<Vec<Layer>> {
     let (graph, is_lossy) = (&pair.graph, is_lossy(&pair.graph));
-    let name_of = |value| source_name(pair, value);
+    let name_of = source_names(pair);
     let wanted: FxHashSet<Name> =
         graph.nodes().iter().flat_map(|node| &node.outputs).filter_map(|&value| name_of(value)).collect();
     // Nodes from inlined functions may share a name.

@@ -28,6 +28,7 @@ pub use evaluate::Evaluator;
 use exact::{check_on, check_on_made_inputs};
 pub use layers::Layer;
 use pairing::Pair;
+use rustc_hash::FxHashSet;
 use trial::Sides;
 
 use crate::engine::{Device, Precision, bind_data};
@@ -74,12 +75,8 @@ pub fn verify(source: &Source, model: Model, options: &Options) -> Result<Vec<Ch
         None => Some(pair),
     });
     let pairs: Vec<Pair> = runnable.collect();
-    let is_named = |pair: &Pair| {
-        options
-            .data
-            .as_ref()
-            .is_some_and(|data| pair.source.inputs.iter().all(|port| data.iter().any(|array| array.0 == port.name)))
-    };
+    let named: FxHashSet<&String> = options.data.iter().flatten().map(|(name, _)| name).collect();
+    let is_named = |pair: &Pair| pair.source.inputs.iter().all(|port| named.contains(&port.name));
     let data_fits_none = !pairs.iter().any(is_named);
     let mut checks = Vec::new();
     for device in &options.devices {

@@ -1,5 +1,7 @@
 //! Pairs the signatures, inputs and outputs of a source model with those of a file.
 
+use rustc_hash::FxHashMap;
+
 use super::lossy::with_float_ends;
 use crate::diagnostic::quoted_list;
 use crate::import::{self, Source};
@@ -17,22 +19,26 @@ fn names(ports: &[Port]) -> String {
 
 /// Fails with the reason why the file cannot stand for the source.
 pub fn pair(source: &Source, model: Model) -> Result<Vec<Pair<'_>>, String> {
-    let (keys, mut files) = (quoted_list(model.signatures.iter().map(|signature| &signature.key)), model.signatures);
-    let unnamed = files.iter().position(|signature| signature.key.is_empty());
+    let keys = quoted_list(model.signatures.iter().map(|signature| &signature.key));
+    // Of several with one key, the first counts.
+    let mut files: FxHashMap<String, ir::Signature> =
+        model.signatures.into_iter().rev().map(|file| (file.key.clone(), file)).collect();
+    let is_unnamed = files.contains_key("");
     let mut pairs = Vec::new();
     // A file without signatures stands for the default one, or else for the first.
     let default = source.signatures.iter().position(|signature| signature.key == "serving_default").unwrap_or(0);
-    for (_, signature) in source.signatures.iter().enumerate().filter(|(at, _)| unnamed.is_none() || *at == default) {
-        let at = unnamed.or_else(|| files.iter().position(|file| file.key == signature.key));
-        let at = at.ok_or_else(|| format!("the file has no signature `{}`; it has {keys}", signature.key))?;
-        pairs.push(Pair { source: signature, graph: reordered(signature, files.remove(at))? });
+    for (_, signature) in source.signatures.iter().enumerate().filter(|(at, _)| !is_unnamed || *at == default) {
+        let file = files.remove(if is_unnamed { "" } else { &signature.key });
+        let file = file.ok_or_else(|| format!("the file has no signature `{}`; it has {keys}", signature.key))?;
+        pairs.push(Pair { source: signature, graph: reordered(signature, file)? });
     }
     Ok(pairs)
 }
 
 fn reordered(source: &import::Signature, file: ir::Signature) -> Result<Graph, String> {
     let order = |side: &str, wanted: &[Port], ports: &[Port], values: &[Value]| {
-        let by_name = wanted.iter().map(|wanted| Some(values[ports.iter().position(|port| port.name == wanted.name)?]));
+        let named: FxHashMap<&String, &Value> = ports.iter().map(|port| &port.name).zip(values).rev().collect();
+        let by_name = wanted.iter().map(|wanted| named.get(&wanted.name).map(|&&value| value));
         let found = if file.key.is_empty() { Some(by_tensor_name(wanted, ports, values)) } else { by_name.collect() };
         let found = found.filter(|_| wanted.len() == ports.len());
         found.ok_or_else(|| format!("the file's {side} are {}, but the model's are {}", names(ports), names(wanted)))

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::layers::{own_name, source_name};
+use super::layers::{own_name, source_names};
 use super::pairing::Pair;
 use crate::engine::Engine;
 use crate::ir::{Effect, Graph, Name, Node, Op, Value};
@@ -15,7 +15,7 @@ const MOST_BYTES: usize = 1 << 28;
 /// By their names in the source. Those of one name are in the order of the trips.
 pub fn of_call(pair: &Pair, inputs: &[Tensor], engine: &mut dyn Engine) -> Result<FxHashMap<Name, Vec<Tensor>>> {
     let mut recorder = Recorder { engine, tensors: FxHashMap::default(), bytes: 0 };
-    recorder.graph(&pair.graph, inputs, &|value| source_name(pair, value))?;
+    recorder.graph(&pair.graph, inputs, &source_names(pair))?;
     Ok(recorder.tensors)
 }
 

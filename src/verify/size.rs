@@ -1,17 +1,32 @@
 //! How much a call of a graph costs, which decides how many calls a check can afford.
 
+use rustc_hash::FxHashSet;
+
 use super::{Check, Verdict};
 use crate::ir::{Graph, Op, Type};
 
 /// Whether a call costs so little that several more do not matter. Open sizes are taken as large.
 pub fn is_small(graph: &Graph) -> bool {
     const FEW_ELEMENTS: i64 = 1 << 16;
-    let tensors = graph.with_subgraphs().into_iter().flat_map(|graph| {
-        graph.nodes().iter().flat_map(|node| node.inputs.iter().chain(&node.outputs)).map(|&value| &graph[value].ty)
-    });
     let elements =
         |ty: &Type| ty.shape.iter().fold(16i64, |count, dim| count.saturating_mul(dim.known().unwrap_or(4))) / 16 + 16;
-    tensors.fold(0i64, |total, ty| total.saturating_add(elements(ty))) < FEW_ELEMENTS
+    // It stops early, since each of many signatures leads to one initializer for them all.
+    let mut pending = vec![graph];
+    let mut seen = FxHashSet::default();
+    let mut total = 0i64;
+    while let Some(graph) = pending.pop() {
+        for node in graph.nodes() {
+            let tensors = node.inputs.iter().chain(&node.outputs);
+            total = tensors.fold(total, |total, &value| total.saturating_add(elements(&graph[value].ty)));
+            if total >= FEW_ELEMENTS {
+                return false;
+            }
+            pending.extend(
+                node.op.subgraphs().map(|inner| &**inner).filter(|&inner| seen.insert(std::ptr::from_ref(inner))),
+            );
+        }
+    }
+    true
 }
 
 /// Declines to make inputs where one of them, or a result, is so large that it could exhaust the memory.

@@ -30,11 +30,21 @@ struct Run {
     is_dead: bool,
 }
 
+/// What has reached the inputs and controls of one node in one trip.
+struct Arrivals {
+    tokens: Vec<Option<Token>>,
+    count: usize,
+}
+
 struct Executor<'a> {
     graph: &'a Graph,
     /// For each node, who reads it: the node, which of its inputs and controls that is, and the output.
     readers: Vec<Vec<(usize, usize, usize)>>,
-    arrived: FxHashMap<(Trip, usize), Vec<Option<Token>>>,
+    /// For each node, how many tokens it waits for in a trip.
+    awaited: Vec<usize>,
+    /// For each node, which of its outputs are the graph's.
+    wanted: Vec<Vec<Edge>>,
+    arrived: FxHashMap<(Trip, usize), Arrivals>,
     /// Inner loops and earlier trips go first, and then the order of the program.
     ready: BTreeMap<(std::cmp::Reverse<usize>, usize, usize), Vec<Option<Token>>>,
     runs: Vec<Run>,
@@ -59,10 +69,19 @@ impl<'a> Executor<'a> {
                 ready.insert((std::cmp::Reverse(0), 0, at), Vec::new());
             }
         }
+        let awaited = |(at, node): (usize, &Node)| {
+            // The Merge at the head of a loop gets one of its inputs a trip.
+            let closes_loop = node.inputs.iter().any(|edge| edge.node > at);
+            node.controls.len() + if closes_loop { 1 } else { node.inputs.len() }
+        };
+        let mut wanted = vec![Vec::new(); graph.nodes.len()];
+        graph.outputs.iter().for_each(|&edge| wanted[edge.node].push(edge));
         let runs = vec![Run { parent: TOP, trips: 1, constants: Vec::new(), is_dead: false }];
         Self {
             graph,
             readers,
+            awaited: graph.nodes.iter().enumerate().map(awaited).collect(),
+            wanted,
             arrived: FxHashMap::default(),
             ready,
             runs,
@@ -85,18 +104,16 @@ impl<'a> Executor<'a> {
                 _ => output(number)?,
             };
             let count = node.inputs.len() + node.controls.len();
-            let tokens = self.arrived.entry((trip, to)).or_insert_with(|| vec![None; count]);
-            tokens[input] = Some(token);
-            // The Merge at the head of a loop gets one of its inputs a trip.
-            let closes_loop = node.inputs.iter().any(|edge| edge.node > to);
-            let spared = if closes_loop { node.inputs.len() - 1 } else { 0 };
-            if tokens.iter().flatten().count() + spared == count
-                && let Some(tokens) = self.arrived.remove(&(trip, to))
+            let none = || Arrivals { tokens: vec![None; count], count: 0 };
+            let arrived = self.arrived.entry((trip, to)).or_insert_with(none);
+            arrived.count += usize::from(arrived.tokens[input].replace(token).is_none());
+            if arrived.count == self.awaited[to]
+                && let Some(Arrivals { tokens, .. }) = self.arrived.remove(&(trip, to))
             {
                 self.ready.insert((std::cmp::Reverse(trip.run), trip.number, to), tokens);
             }
         }
-        for &edge in self.graph.outputs.iter().filter(|edge| edge.node == from && trip == TOP) {
+        for &edge in self.wanted[from].iter().filter(|_| trip == TOP) {
             self.results.insert(edge, output(edge.output)?);
         }
         Ok(())
