@@ -82,7 +82,7 @@ impl Pass for State<'_> {
         let outputs = r.emit_all(&node.op, inputs)?;
         for (old, &new) in node.outputs.iter().zip(&outputs) {
             let old_uses = r.state.old_uses[old.index()];
-            let earlier = r.uses(new).saturating_sub(inputs.contains(&new).into());
+            let earlier = r.uses(new) - u32::from(r.uses(new) > 0 && inputs.contains(&new));
             r.expect_uses(new, earlier + old_uses);
             if earlier == 0 && r.state.layer_uses[old.index()] == old_uses {
                 r.state.feeding_layers.insert(new);

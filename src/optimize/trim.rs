@@ -1,6 +1,7 @@
 //! Drops the results of branches and the variables of loops that nothing needs, and the operands that only those read.
 
 use anyhow::Result;
+use rustc_hash::FxHashMap;
 
 use crate::ir::{Builder, Effect, Graph, Node, Op, Value, Values, tfl};
 
@@ -24,7 +25,26 @@ fn restricted(graphs: [(&Graph, &[bool]); 2]) -> ([Graph; 2], Vec<bool>) {
     (graphs, is_read)
 }
 
-fn trimmed(node: &Node, mut outputs: Vec<bool>) -> Option<Trimmed> {
+/// The variables that are `wanted`, that the condition or an effect reads, or that any of those follows from.
+fn carried(op: &tfl::While, wanted: &[bool]) -> Vec<bool> {
+    let body = &op.body;
+    let (_, is_read) = restricted([(&op.condition, &[true]), (body, wanted)]);
+    let mut pending = [kept(&body.inputs, wanted), kept(&body.inputs, &is_read)].concat();
+    let nexts: FxHashMap<&Value, &Value> = body.inputs.iter().zip(&body.outputs).collect();
+    let mut needed = vec![false; body.value_count()];
+    while let Some(value) = pending.pop() {
+        if !std::mem::replace(&mut needed[value.index()], true) {
+            pending.extend(nexts.get(&value).copied());
+            if let Some(node) = body.producer(value) {
+                node.outputs.iter().for_each(|output| needed[output.index()] = true);
+                pending.extend(&node.inputs);
+            }
+        }
+    }
+    body.inputs.iter().map(|input| needed[input.index()]).collect()
+}
+
+fn trimmed(node: &Node, outputs: Vec<bool>) -> Option<Trimmed> {
     let taking = |graphs: [Graph; 2], inputs: &[bool]| {
         graphs.map(|mut graph| {
             graph.inputs = kept(&graph.inputs, inputs);
@@ -37,16 +57,11 @@ fn trimmed(node: &Node, mut outputs: Vec<bool>) -> Option<Trimmed> {
             let [then, otherwise] = taking(graphs, &inputs);
             Some(Trimmed { op: tfl::If { then, otherwise }.into(), inputs: [vec![true], inputs].concat(), outputs })
         }
-        Op::While(op) => loop {
-            let (graphs, is_read) = restricted([(&op.condition, &[true]), (&op.body, &outputs)]);
-            let carried: Vec<bool> =
-                outputs.iter().zip(is_read).map(|(&is_given, is_read)| is_given || is_read).collect();
-            if carried == outputs {
-                let [condition, body] = taking(graphs, &carried);
-                return Some(Trimmed { op: tfl::While { condition, body }.into(), inputs: carried, outputs });
-            }
-            outputs = carried;
-        },
+        Op::While(op) => {
+            let carried = carried(op, &outputs);
+            let [condition, body] = taking(restricted([(&op.condition, &[true]), (&op.body, &carried)]).0, &carried);
+            Some(Trimmed { op: tfl::While { condition, body }.into(), inputs: carried.clone(), outputs: carried })
+        }
         _ => None,
     }
 }
