@@ -11,14 +11,28 @@ use super::model::{Model, Reference};
 use super::node_def::NodeDef;
 use super::proto::{AssetFileDef, decode};
 use super::steps::{Step, origin};
-use super::variables::{Variables, assignment, constant};
+use super::variables::{Variables, address, assignment, constant};
 use super::{Edge, VariableId};
 use crate::diagnostic::Diagnostic;
 use crate::kernels;
 use crate::tensor::{DType, StringId, Tensor};
 
-/// For each table found so far, some steps and the position of the one that fills it.
-pub type Fillers<'m> = FxHashMap<VariableId, (Arc<[Step<'m>]>, usize)>;
+/// Steps that run as the model loads.
+struct Loading<'m> {
+    steps: Vec<Step<'m>>,
+    /// What each variable is given last, by the address of its node.
+    assigned: FxHashMap<usize, Edge>,
+}
+
+/// Where the tables get their contents. Each search is made once, for all of them.
+#[derive(Default)]
+pub struct Fillers<'m> {
+    /// For each table found so far, some steps and the position of the one that fills it.
+    found: FxHashMap<VariableId, (Arc<Loading<'m>>, usize)>,
+    has_searched_init_op: bool,
+    /// The asset whose path the loader feeds to a node, by the node's address.
+    assets: Option<FxHashMap<usize, String>>,
+}
 
 fn fills_table(node: &NodeDef) -> bool {
     node.op.starts_with("InitializeTable") && !node.op.contains("Dataset") || node.op.starts_with("LookupTableImport")
@@ -26,11 +40,14 @@ fn fills_table(node: &NodeDef) -> bool {
 
 impl<'m> Variables<'m> {
     fn note_fillers(&mut self, steps: Vec<Step<'m>>) {
-        let steps: Arc<[Step]> = steps.into();
+        let assignments = steps.iter().filter_map(|step| assignment(&steps, step));
+        let assigned = assignments.map(|(_, variable, value)| (address(variable), value)).collect();
+        let loading = Arc::new(Loading { steps, assigned });
+        let steps = &loading.steps;
         for (at, step) in steps.iter().enumerate().filter(|(_, step)| fills_table(step.node)) {
-            let table = step.inputs.first().map(|&handle| VariableId::of(steps[origin(&steps, handle).node].node));
+            let table = step.inputs.first().map(|&handle| VariableId::of(steps[origin(steps, handle).node].node));
             if let Some(Ok(id)) = table {
-                self.fillers.entry(id).or_insert((steps.clone(), at));
+                self.fillers.found.entry(id).or_insert((loading.clone(), at));
             }
         }
     }
@@ -38,25 +55,27 @@ impl<'m> Variables<'m> {
     /// The keys and values that the init op gives a table. A bare graph names none, so there any initializer counts.
     pub fn table(&mut self, table: &NodeDef) -> Result<[Tensor; 2]> {
         let id = VariableId::of(table)?;
-        if !self.fillers.contains_key(&id) {
+        if !self.fillers.has_searched_init_op {
             self.note_fillers(self.init_steps()?);
+            self.fillers.has_searched_init_op = true;
         }
-        if !self.fillers.contains_key(&id) {
+        if !self.fillers.found.contains_key(&id) {
             let fillers = self.model.nodes.values().filter(|node| fills_table(node));
             self.note_fillers(self.run(fillers.map(|node| &*node.name))?);
         }
-        let Some((steps, at)) = self.fillers.get(&id).cloned() else {
+        let Some((loading, at)) = self.fillers.found.get(&id).cloned() else {
             let error = Diagnostic::new("missing-table", "nothing in the model fills this table");
             bail!(error.help("export the model with the table's initializer"));
         };
+        let steps = &loading.steps;
         let filler = &steps[at];
         let contents = match filler.inputs[..] {
             [_, file] if filler.op.contains("TextFile") => {
-                let path = self.path_of(&steps, file)?;
+                let path = self.path_of(&loading, file)?;
                 let columns = from_text(&self.storage.read_inside(&self.folder, &path)?, filler.node, table);
                 columns.map_err(|error| Diagnostic::from_error("bad-table", error).in_file(&self.folder.join(path)))?
             }
-            [_, keys, values] => [self.fold(&steps, keys)?, self.fold(&steps, values)?],
+            [_, keys, values] => [self.fold(steps, keys)?, self.fold(steps, values)?],
             _ => bail!("`{}` has the wrong number of inputs", filler.name),
         };
         let [keys, values] = &contents;
@@ -65,15 +84,18 @@ impl<'m> Variables<'m> {
     }
 
     /// The file that a tensor names, relative to the model's folder.
-    fn path_of(&self, steps: &[Step<'m>], file: Edge) -> Result<PathBuf> {
+    fn path_of(&mut self, Loading { steps, assigned }: &Loading<'m>, file: Edge) -> Result<PathBuf> {
         let mut edge = origin(steps, file);
         // TensorFlow 2 passes an asset's path through a variable.
         if let ("ReadVariableOp", [handle]) = (steps[edge.node].op, &steps[edge.node].inputs[..]) {
             let variable = steps[origin(steps, *handle).node].node;
-            let mut assigned = steps.iter().filter_map(|step| assignment(steps, step));
-            edge = assigned.rfind(|found| std::ptr::eq(found.1, variable)).map_or(edge, |found| found.2);
+            edge = assigned.get(&address(variable)).copied().unwrap_or(edge);
         }
-        if let Some(name) = asset_name(self.model, steps[edge.node].node)? {
+        let assets = match &mut self.fillers.assets {
+            Some(known) => known,
+            unread => unread.insert(assets(self.model)?),
+        };
+        if let Some(name) = assets.get(&address(steps[edge.node].node)) {
             return Ok(Path::new("assets").join(name));
         }
         let text = constant(steps, edge).and_then(|path| Some(path.values::<StringId>().ok()?.first()?.text()));
@@ -81,16 +103,16 @@ impl<'m> Variables<'m> {
     }
 }
 
-/// The asset whose path the loader feeds to `node`.
-fn asset_name(model: &Model, node: &NodeDef) -> Result<Option<String>> {
+fn assets(model: &Model) -> Result<FxHashMap<usize, String>> {
     let collected = model.meta.collection_def.iter().filter(|entry| entry.key == "saved_model_assets");
     let wrapped = collected.filter_map(|entry| entry.value.as_ref()?.any_list.as_ref()).flat_map(|list| &list.value);
     let collected: Vec<AssetFileDef> = wrapped.map(|any| decode(&any.value)).collect::<Result<_>>()?;
-    let feeds = |asset: &&AssetFileDef| {
-        let fed = asset.tensor_info.as_ref().and_then(|info| model.nodes.get(Reference::parse(&info.name).node));
-        fed.is_some_and(|fed| std::ptr::eq(fed, node))
+    let fed = |asset: &AssetFileDef| {
+        let node = model.nodes.get(Reference::parse(&asset.tensor_info.as_ref()?.name).node)?;
+        Some((address(node), asset.filename.clone()))
     };
-    Ok(model.meta.asset_file_def.iter().chain(&collected).find(feeds).map(|asset| asset.filename.clone()))
+    // Of several for one node, the first counts.
+    Ok(model.meta.asset_file_def.iter().chain(&collected).rev().filter_map(fed).collect())
 }
 
 fn from_text(text: &[u8], filler: &NodeDef, table: &NodeDef) -> Result<[Tensor; 2]> {

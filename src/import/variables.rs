@@ -1,5 +1,6 @@
 //! The values that variables have once TensorFlow has loaded the model: restored, and then initialized.
 
+use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 
@@ -15,10 +16,10 @@ use super::flatten::Flattener;
 use super::model::{Model, Reference};
 use super::node_def::NodeDef;
 use super::proto::{SavedObjectGraph, TrackableObjectGraph, decode};
-use super::steps::{Step, origin};
+use super::steps::{Body, Step, origin};
 use super::storage::Storage;
 use super::tables::Fillers;
-use super::{Attr, Catalog, Edge, nodes, prune};
+use super::{Attr, Catalog, Edge, nodes};
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Name, Type};
 use crate::tensor::{DType, StringId, Tensor};
@@ -127,10 +128,10 @@ impl<'m> Variables<'m> {
     }
 
     pub fn value(&mut self, variable: &Step) -> Result<Tensor> {
-        if !self.checked.contains_key(&address(variable)) {
+        if !self.checked.contains_key(&address(variable.node)) {
             self.load(&[variable])?;
         }
-        Ok(self.checked[&address(variable)].clone())
+        Ok(self.checked[&address(variable.node)].clone())
     }
 
     pub fn load(&mut self, variables: &[&Step]) -> Result<()> {
@@ -164,7 +165,7 @@ impl<'m> Variables<'m> {
         let loaded: Vec<Result<Tensor>> = variables.par_iter().zip(&ids).map(value).collect();
         for ((step, id), value) in variables.iter().zip(ids).zip(loaded) {
             let value = value?;
-            self.checked.insert(address(step), value.clone());
+            self.checked.insert(address(step.node), value.clone());
             self.values.insert(id, value);
         }
         Ok(())
@@ -246,10 +247,7 @@ impl<'m> Variables<'m> {
         if let Some(value) = constant(steps, tensor) {
             return Ok(value);
         }
-        let reading = |step: &Step<'m>| Step { writes: false, controls: Vec::new(), ..step.clone() };
-        let steps: Vec<Step> = steps.iter().map(reading).collect();
-        let needs = prune::needs(&steps, &[], &[tensor]);
-        let body = prune::keep(steps, &needs, &[], &[tensor])?;
+        let body = computing(steps, tensor)?;
         let graph = nodes::graph_of(body, &mut AttrReader::default(), None, &mut |step| {
             Ok(("Const", vec![("value".into(), Attr::Tensor(self.value(step)?))]))
         })?;
@@ -259,8 +257,28 @@ impl<'m> Variables<'m> {
     }
 }
 
-fn address(variable: &Step) -> usize {
-    std::ptr::from_ref(variable.node).addr()
+pub fn address(node: &NodeDef) -> usize {
+    std::ptr::from_ref(node).addr()
+}
+
+/// Only the steps that compute `tensor`, without their effects. The others may be thousands.
+fn computing<'m>(steps: &[Step<'m>], tensor: Edge) -> Result<Body<'m>> {
+    let mut found = BTreeSet::new();
+    let mut pending = vec![tensor];
+    while let Some(edge) = pending.pop() {
+        if found.insert(edge.node) {
+            pending.extend(&steps[edge.node].inputs);
+        }
+    }
+    let found = Vec::from_iter(found);
+    let moved = |edge: &Edge| Edge { node: found.partition_point(|&at| at < edge.node), ..*edge };
+    let reading = |&at: &usize| Step {
+        inputs: steps[at].inputs.iter().map(moved).collect(),
+        controls: Vec::new(),
+        writes: false,
+        ..steps[at].clone()
+    };
+    Body { arguments: 0, steps: found.iter().map(reading).collect(), outputs: vec![moved(&tensor)] }.pruned()
 }
 
 /// The checkpoint keys of the variables that top-level calls capture, by way of TensorFlow 2's object graph.
