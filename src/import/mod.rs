@@ -48,6 +48,7 @@ use order::Arranger;
 pub use order::{Layout, Order, SignatureLayout, positions_of_tensors};
 pub use outline::{Outline, OutlinedPort, OutlinedSignature, outline};
 use request::{End, Request, is_placeholder};
+use rustc_hash::FxHashSet;
 use steps::Step;
 use storage::Storage;
 pub use storage::expect_sparse_reads;
@@ -76,9 +77,10 @@ fn read(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Sou
         }
         gather(cut::cuts(&model, catalog, &requests))
     })?;
-    let is_in_like = |key| matches!(&selection.order, Order::Like(layout) if layout.has(key));
+    let in_like: FxHashSet<&str> =
+        if let Order::Like(layout) = &selection.order { layout.keys().collect() } else { FxHashSet::default() };
     let is_wanted = |cut: &Cut| !selection.signatures.is_empty() || !repeats_default(cut, &cuts[0]);
-    let wanted: Vec<bool> = cuts.iter().map(|cut| is_in_like(&cut.request.key) || is_wanted(cut)).collect();
+    let wanted: Vec<bool> = cuts.iter().map(|cut| in_like.contains(&*cut.request.key) || is_wanted(cut)).collect();
     let cuts: Vec<Cut> = cuts.into_iter().zip(wanted).filter_map(|(cut, is_wanted)| is_wanted.then_some(cut)).collect();
     let inputs: Vec<&Port> = cuts.iter().flat_map(|cut| &cut.inputs).map(|(end, _)| &end.port).collect();
     inputs::check_shapes(selection, &inputs)?;

@@ -12,7 +12,7 @@ use super::attr::AttrReader;
 use super::node_def::NodeDef;
 use super::proto::{Fields, FunctionDef, GraphDef, MetaGraphDef, OpDef, OpList, TextEntry, decode};
 use super::stand_in;
-use super::{Attr, passes_on};
+use super::{Attr, Dataflow, passes_on};
 use crate::diagnostic::Diagnostic;
 use crate::ir::Name;
 
@@ -24,6 +24,7 @@ pub type Nodes = IndexMap<Name, NodeDef, FxBuildHasher>;
 
 pub struct Model {
     pub nodes: Nodes,
+    pub has_switches: bool,
     pub meta: MetaGraphDef,
     /// The version of the format that the graph was written in.
     pub producer: i32,
@@ -82,6 +83,10 @@ fn by_name(encoded: Vec<Bytes>) -> Result<Nodes> {
     Ok(nodes)
 }
 
+pub fn has_switches(nodes: &Nodes) -> bool {
+    nodes.values().any(|node| Dataflow::of(&node.op) == Some(Dataflow::Switch))
+}
+
 /// It is the first field of the first field, so the function's nodes are not even skipped.
 fn function_name(encoded: &[u8]) -> Result<String> {
     let first = |message| Fields(message).numbered(1).next().unwrap_or(Ok(&[]));
@@ -101,7 +106,8 @@ impl Model {
         let ops: Option<OpList> = meta.meta_info_def.as_ref().map(|info| decode(&info.stripped_op_list)).transpose()?;
         let ops = ops.unwrap_or_default().op.into_iter().map(|op| (op.name.clone(), op)).collect();
         let producer = graph.versions.unwrap_or_default().producer;
-        Ok(Self { nodes: by_name(graph.node)?, meta, producer, ops, functions })
+        let nodes = by_name(graph.node)?;
+        Ok(Self { has_switches: has_switches(&nodes), nodes, meta, producer, ops, functions })
     }
 
     pub fn has_function(&self, name: &str) -> bool {

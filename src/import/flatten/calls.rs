@@ -24,7 +24,7 @@ impl<'m> Inliner<'m> {
         };
         // The last input of a TPU call picks the device.
         step.inputs.pop_if(|_| step.op == "TPUPartitionedCall");
-        let mut scope = Scope::new(&function.nodes, Some(function), step.inputs.clone(), scope_prefix(&step.name));
+        let mut scope = Scope::of_call(function, step.inputs.clone(), scope_prefix(&step.name));
         if caller.has_switches {
             scope.has_switches = true;
             scope.gate = Some(Edge { node: self.push(Step { op: "NoOp", ..step }), output: 0 });
@@ -62,7 +62,7 @@ impl<'m> Inliner<'m> {
         let edges = (0..arguments).map(|node| Edge { node, output: 0 }).collect();
         // The nodes of a branch or loop repeat the scopes that their own function gave them.
         let prefix = caller.name.strip_suffix(&*caller.node.name).unwrap_or_default().to_owned();
-        let outputs = self.inline(function, Scope::new(&function.nodes, Some(function), edges, prefix))?;
+        let outputs = self.inline(function, Scope::of_call(function, edges, prefix))?;
         self.assumed_groups = outer_groups;
         Ok(Body { arguments, steps: std::mem::replace(&mut self.steps, outer), outputs })
     }

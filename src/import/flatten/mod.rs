@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::graph::Dataflow;
 use super::misspelling::suggesting;
-use super::model::{Function, Model, Nodes, Reference};
+use super::model::{Function, Model, Nodes, Reference, has_switches};
 use super::node_def::{Inputs, NodeDef};
 use super::steps::Step;
 use super::{Catalog, Edge};
@@ -23,7 +23,7 @@ struct Scope<'m> {
     arguments: Vec<Edge>,
     /// What goes before the names of its nodes.
     prefix: String,
-    states: Vec<State>,
+    states: States,
     /// Tensors whose values are given, by node and output.
     fed: FxHashMap<(usize, usize), Edge>,
     /// Whether Switch nodes here or in a caller may keep a call from running.
@@ -32,7 +32,36 @@ struct Scope<'m> {
     gate: Option<Edge>,
 }
 
-#[derive(Clone)]
+/// The state of each node. Each of many signatures meets few of the graph's nodes, so the others take little room.
+struct States {
+    /// Zero for a node that is new.
+    places: Vec<u32>,
+    met: Vec<State>,
+}
+
+impl States {
+    fn new(count: usize) -> Self {
+        Self { places: vec![0; count], met: vec![State::New] }
+    }
+
+    fn open(&mut self, at: usize) {
+        self.places[at] = self.met.len() as u32;
+        self.met.push(State::Open);
+    }
+
+    fn close(&mut self, at: usize, state: State) {
+        self.met[self.places[at] as usize] = state;
+    }
+}
+
+impl std::ops::Index<usize> for States {
+    type Output = State;
+
+    fn index(&self, at: usize) -> &State {
+        &self.met[self.places[at] as usize]
+    }
+}
+
 enum State {
     New,
     /// Waiting for its inputs.
@@ -74,10 +103,26 @@ struct Inliner<'m> {
 }
 
 impl<'m> Scope<'m> {
-    fn new(nodes: &'m Nodes, function: Option<&'m Function>, arguments: Vec<Edge>, prefix: String) -> Self {
-        let has_switches = nodes.values().any(|node| Dataflow::of(&node.op) == Some(Dataflow::Switch));
-        let (states, fed) = (vec![State::New; nodes.len()], FxHashMap::default());
-        Self { nodes, function, arguments, prefix, states, fed, has_switches, gate: None }
+    fn new(nodes: &'m Nodes, has_switches: bool) -> Self {
+        Self {
+            nodes,
+            function: None,
+            arguments: Vec::new(),
+            prefix: String::new(),
+            states: States::new(nodes.len()),
+            fed: FxHashMap::default(),
+            has_switches,
+            gate: None,
+        }
+    }
+
+    fn of_call(function: &'m Function, arguments: Vec<Edge>, prefix: String) -> Self {
+        Self {
+            function: Some(function),
+            arguments,
+            prefix,
+            ..Self::new(&function.nodes, has_switches(&function.nodes))
+        }
     }
 
     /// Always a new copy, so that names lie in memory in the order in which every later pass meets them.
@@ -96,9 +141,10 @@ impl<'m> Scope<'m> {
 
 impl<'m> Flattener<'m> {
     pub fn new(model: &'m Model, catalog: &'m dyn Catalog) -> Self {
-        let (steps, (expansion, assumed_groups)) = (Vec::with_capacity(model.nodes.len()), Default::default());
-        let inliner = Inliner { model, catalog, steps, expansion, assumed_groups };
-        Self { inliner, top: Scope::new(&model.nodes, None, Vec::new(), String::new()) }
+        let steps = Vec::with_capacity(model.nodes.len() / model.meta.signature_def.len().max(1));
+        let inliner =
+            Inliner { model, catalog, steps, expansion: Expansion::default(), assumed_groups: FxHashMap::default() };
+        Self { inliner, top: Scope::new(&model.nodes, model.has_switches) }
     }
 
     /// Takes a top-level tensor as given, so that nothing before it is looked at.
@@ -164,7 +210,7 @@ impl<'m> Inliner<'m> {
         'nodes: loop {
             if let Some(at) = next.take().or_else(|| waiting.is_empty().then(|| roots.pop())?) {
                 if let State::New = scope.states[at] {
-                    scope.states[at] = State::Open;
+                    scope.states.open(at);
                     let starts = [inputs.len(), controls.len()];
                     waiting.push(Waiting { at, pending: nodes[at].inputs(), starts, awaited: None });
                     controls.extend(scope.gate);
@@ -197,7 +243,8 @@ impl<'m> Inliner<'m> {
             waiting.pop();
             let step = Step::new(scope.name(at), &nodes[at], inputs.drain(starts[0]..).as_slice().to_vec());
             let step = Step { controls: controls.drain(starts[1]..).as_slice().to_vec(), ..step };
-            scope.states[at] = self.add(step, scope).map_err(|error| at_node(error, scope))?;
+            let state = self.add(step, scope).map_err(|error| at_node(error, scope))?;
+            scope.states.close(at, state);
         }
         for (from, to) in back_edges {
             if let (&State::Step(node), &State::Step(merge)) = (&scope.states[from], &scope.states[to]) {

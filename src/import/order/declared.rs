@@ -4,10 +4,12 @@
 //! them in that function's own order.
 
 use std::cell::OnceCell;
+use std::hash::Hash;
 use std::path::Path;
 
 use anyhow::Result;
 use bytes::Bytes;
+use rustc_hash::FxHashMap;
 
 use super::{keras, natural, permuted};
 use crate::import::model::{Function, Model, Reference};
@@ -25,6 +27,7 @@ pub struct Declared<'m> {
     storage: &'m Storage,
     folder: &'m Path,
     objects: OnceCell<Objects>,
+    layers: OnceCell<keras::Layers<'m>>,
 }
 
 /// A wrapper, and its call of the next function.
@@ -32,22 +35,30 @@ type Wrapping<'m> = (&'m Function, &'m NodeDef);
 
 impl<'m> Declared<'m> {
     pub fn new(model: &'m Model, storage: &'m Storage, folder: &'m Path) -> Self {
-        Self { model, storage, folder, objects: OnceCell::new() }
+        Self { model, storage, folder, objects: OnceCell::new(), layers: OnceCell::new() }
     }
 
     fn objects(&self) -> &Objects {
         self.objects.get_or_init(|| Objects::of(self.model))
     }
 
+    fn layers(&self) -> Result<&keras::Layers<'m>> {
+        if let Some(layers) = self.layers.get() {
+            return Ok(layers);
+        }
+        let layers = keras::Layers::of(self.model, self.objects(), self.storage, self.folder)?;
+        Ok(self.layers.get_or_init(|| layers))
+    }
+
     pub fn inputs<'r>(&self, signature: &'r Request) -> Vec<&'r str> {
         let traced = self.calls(signature).and_then(|(top, wrappers)| {
-            let position =
-                |call: &NodeDef, is_it: &dyn Fn(Reference) -> bool| call.inputs().map(Reference::parse).position(is_it);
+            let given = first_positions(top, Some);
+            let passed = Vec::from_iter(
+                wrappers.iter().map(|(wrapper, call)| first_positions(call, |input| wrapper.argument(input))),
+            );
             let place = |end: &End| {
-                let first = position(top, &|input| input == Reference::parse(&end.port.tensor_name))?;
-                wrappers
-                    .iter()
-                    .try_fold(first, |at, (wrapper, call)| position(call, &|input| wrapper.argument(input) == Some(at)))
+                let first = given.get(&Reference::parse(&end.port.tensor_name))?;
+                passed.iter().try_fold(first, |at, positions| positions.get(at)).copied()
             };
             Some((sorted_by(&signature.inputs, place)?, wrappers.last()?.1))
         });
@@ -66,7 +77,7 @@ impl<'m> Declared<'m> {
         // Keras 2 makes a dictionary of its list of outputs.
         if traced.as_ref().is_some_and(|(names, _)| names.is_sorted())
             && let names = Vec::from_iter(signature.outputs.iter().map(|end| &*end.port.name))
-            && let Some(listed) = keras::outputs(self.model, self.objects(), self.storage, self.folder, &names)?
+            && let Some(listed) = self.layers()?.outputs(&names)
         {
             return Ok(listed);
         }
@@ -104,6 +115,20 @@ impl<'m> Declared<'m> {
             _ => names,
         }
     }
+}
+
+/// Where each key first occurs among the inputs of `call`.
+fn first_positions<'m, K: Hash + Eq>(
+    call: &'m NodeDef,
+    key: impl Fn(Reference<'m>) -> Option<K>,
+) -> FxHashMap<K, usize> {
+    let mut positions = FxHashMap::default();
+    for (at, input) in call.inputs().enumerate() {
+        if let Some(key) = key(Reference::parse(input)) {
+            positions.entry(key).or_insert(at);
+        }
+    }
+    positions
 }
 
 fn sorted_by(ends: &[End], place: impl Fn(&End) -> Option<usize>) -> Option<Vec<&str>> {

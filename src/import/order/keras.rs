@@ -7,31 +7,39 @@ use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value as Json;
 
-use crate::import::model::Model;
+use crate::import::model::{Function, Model};
 use crate::import::objects::Objects;
 use crate::import::proto::Fields;
 use crate::import::storage::Storage;
 
-/// `names` in the model's order, if it is a Keras model and they are its outputs.
-pub fn outputs<'r>(
-    model: &Model,
-    objects: &Objects,
-    storage: &Storage,
-    folder: &Path,
-    names: &[&'r str],
-) -> Result<Option<Vec<&'r str>>> {
-    let file = folder.join("keras_metadata.pb");
-    let described = if storage.has(&file) {
-        let metadata = storage.read(&file)?;
-        // The model is the first of the objects that it describes.
-        Fields(&metadata).numbered(1).next().and_then(|root| described_layers(root.ok()?))
-    } else {
-        objects.at(&[]).and_then(|root| described_layers(&root.user_object?.metadata))
-    };
-    let names: FxHashSet<&str> = names.iter().copied().collect();
-    let layers = described.or_else(|| traced_layers(model, objects, names.len()));
-    let layers = layers.filter(|layers| layers.len() == names.len());
-    Ok(layers.and_then(|layers| numbered_apart(layers).iter().map(|name| names.get(&**name).copied()).collect()))
+/// What a model tells of the layers that give its outputs. Nothing, unless it is a Keras model.
+pub struct Layers<'m> {
+    described: Option<Vec<String>>,
+    /// The model's own function.
+    traced: Option<&'m Function>,
+}
+
+impl<'m> Layers<'m> {
+    pub fn of(model: &'m Model, objects: &Objects, storage: &Storage, folder: &Path) -> Result<Self> {
+        let file = folder.join("keras_metadata.pb");
+        let described = if storage.has(&file) {
+            let metadata = storage.read(&file)?;
+            // The model is the first of the objects that it describes.
+            Fields(&metadata).numbered(1).next().and_then(|root| described_layers(root.ok()?))
+        } else {
+            objects.at(&[]).and_then(|root| described_layers(&root.user_object?.metadata))
+        };
+        let traced = described.is_none().then(|| own_function(model, objects)).flatten();
+        Ok(Self { described, traced })
+    }
+
+    /// `names` in the model's order, if they are its outputs.
+    pub fn outputs<'r>(&self, names: &[&'r str]) -> Option<Vec<&'r str>> {
+        let names: FxHashSet<&str> = names.iter().copied().collect();
+        let traced = self.traced.and_then(|function| traced_layers(function, names.len()));
+        let layers = self.described.as_ref().or(traced.as_ref()).filter(|layers| layers.len() == names.len())?;
+        numbered_apart(layers).iter().map(|name| names.get(&**name).copied()).collect()
+    }
 }
 
 /// The description is JSON with every layer in it. The model's own outputs come after those of any model inside it.
@@ -50,20 +58,23 @@ fn layers_in(outputs: &Json) -> Option<Vec<String>> {
     }
 }
 
-/// `tf.saved_model.save` writes no description, but in the model's own function each layer is a scope.
-fn traced_layers(model: &Model, objects: &Objects, count: usize) -> Option<Vec<String>> {
+fn own_function<'m>(model: &'m Model, objects: &Objects) -> Option<&'m Function> {
     let traces = objects.at(&["call_and_return_all_conditional_losses"])?.function?.concrete_functions;
-    let function = model.function(traces.first()?).ok()?;
+    model.function(traces.first()?).ok()
+}
+
+/// `tf.saved_model.save` writes no description, but in the model's own function each layer is a scope.
+fn traced_layers(function: &Function, count: usize) -> Option<Vec<String>> {
     let layer = |at| Some(function.origin_of_result(at)?.node.split_once('/')?.0.to_owned());
     // Names that are sorted as text come from a dictionary.
     (0..count).map(layer).collect::<Option<Vec<_>>>().filter(|layers| !layers.is_sorted())
 }
 
 /// Keras names a layer's second output `layer_1`.
-fn numbered_apart(layers: Vec<String>) -> IndexSet<String> {
+fn numbered_apart(layers: &[String]) -> IndexSet<String> {
     let mut names = IndexSet::new();
     let mut counts = FxHashMap::default();
-    for layer in &layers {
+    for layer in layers {
         let mut name = layer.clone();
         while !names.insert(name) {
             let count = counts.entry(layer).or_insert(0);

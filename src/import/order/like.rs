@@ -27,27 +27,29 @@ pub struct SignatureLayout {
 }
 
 impl Layout {
-    pub fn has(&self, key: &str) -> bool {
-        self.signatures.iter().any(|old| old.key == key)
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.signatures.iter().map(|old| &*old.key)
     }
 
     /// Signatures that the file lacks go last.
     pub(super) fn impose(&self, signatures: &mut [Signature], selection: &Selection) -> Result<()> {
         let is_whole = selection.signatures.is_empty() && selection.inputs.is_empty() && selection.outputs.is_empty();
-        let mut placed = 0;
+        let mut unplaced: FxHashMap<String, usize> = signatures.iter().map(|new| new.key.clone()).zip(0..).collect();
+        let mut ranks = FxHashMap::default();
         for old in &self.signatures {
-            match signatures[placed..].iter().position(|new| new.key == old.key || old.key.is_empty()) {
-                Some(at) => signatures[placed..=placed + at].rotate_right(1),
+            let key = if old.key.is_empty() { signatures.first().map_or(&old.key, |new| &new.key) } else { &old.key };
+            let (key, new) = match unplaced.remove_entry(key) {
+                Some((key, at)) => (key, &mut signatures[at]),
                 None if is_whole => bail!(self.other_keys(signatures)),
                 None => continue,
-            }
-            let new = &mut signatures[placed];
+            };
             let inputs = self.positions(old, "inputs", &old.inputs, &new.inputs)?;
             let outputs = self.positions(old, "outputs", &old.outputs, &new.outputs)?;
             reorder(new, &[inputs, outputs]);
-            placed += 1;
+            ranks.insert(key, ranks.len());
         }
-        if placed == 0 { Err(self.other_keys(signatures).into()) } else { Ok(()) }
+        signatures.sort_by_cached_key(|new| ranks.get(&new.key).copied().unwrap_or(usize::MAX));
+        if ranks.is_empty() { Err(self.other_keys(signatures).into()) } else { Ok(()) }
     }
 
     fn mismatch(&self, message: String) -> Diagnostic {
