@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::interpreter::Backend;
 use crate::diagnostic::Diagnostic;
-use crate::ir::{Graph, Node, Op};
+use crate::ir::{Activation, Graph, Node, Op, tfl};
 use crate::kernels;
 use crate::tensor::Tensor;
 
@@ -47,11 +47,16 @@ impl Backend for Cpu {
     }
 
     fn run_owned(&mut self, graph: &Graph, node: &Node, mut operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let (Op::DynamicUpdateSlice(_), 3) = (&node.op, operands.len()) else {
-            return run_node(graph, node, &operands);
+        let result = match (&node.op, operands.len()) {
+            (Op::DynamicUpdateSlice(_), 3) => {
+                let x = operands.remove(0);
+                operands[1].to_ints().and_then(|starts| kernels::update_owned_slice(x, &operands[0], &starts))
+            }
+            (Op::Concatenation(tfl::Concatenation { axis: 0, activation: Activation::None }), 2) => {
+                kernels::append(operands)
+            }
+            _ => return run_node(graph, node, &operands),
         };
-        let x = operands.remove(0);
-        let result = operands[1].to_ints().and_then(|starts| kernels::update_owned_slice(x, &operands[0], &starts));
         checked(graph, node, result.map(|result| vec![result]))
     }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::ir::{Builder, Dim, Graph, Name, Node, Op, Part, Subgraph, Value, Values, tfl};
+use crate::ir::{Builder, Dim, Graph, Name, Op, Part, Subgraph, Value, Values, tfl};
 use crate::runtimes::{Fault, Target};
 use crate::tensor::{DType, Tensor};
 
@@ -13,6 +13,8 @@ enum Spare {
     First(usize),
     /// A write to a list with no rows fails even if the loop never runs. The body does not notice this row.
     LastRow,
+    /// The same as `First(0)`, for a body that only adds rows, and so need not take it off.
+    FirstRow,
 }
 
 impl Spare {
@@ -28,7 +30,7 @@ impl Spare {
         let spare = b.emit(tfl::Fill {}, [shape, zero])?;
         match self {
             _ if b[x].shape[axis] == Dim::Known(0) => Ok(spare),
-            Self::First(_) => b.concat(&[spare, x], axis),
+            Self::First(_) | Self::FirstRow => b.concat(&[spare, x], axis),
             Self::LastRow => b.concat(&[x, spare], axis),
         }
     }
@@ -49,13 +51,16 @@ fn spares(op: &Op) -> Option<(&tfl::While, Vec<Vec<Spare>>)> {
     let of_slot = |slot: usize| {
         let (input, output) = (body.inputs[slot], body.outputs[slot]);
         let open = (0..body[input].rank()).filter(|&axis| body[input].shape[axis].known().is_none());
-        let is_written = |node: &Node| matches!(node.op, Op::DynamicUpdateSlice(_)) && node.inputs[0] == input;
-        let is_only_written = body.producer(output).is_some_and(is_written)
-            && [read[input.index()], read[output.index()], tested[condition.inputs[slot].index()]] == [1, 1, 0];
-        let spare = |axis: usize| match body[input].shape[axis] == body[output].shape[axis] {
-            true => (axis == 0 && is_only_written).then_some(Spare::LastRow),
-            false => Some(Spare::First(axis)),
-        };
+        let is_read_once =
+            [read[input.index()], read[output.index()], tested[condition.inputs[slot].index()]] == [1, 1, 0];
+        let change = body.producer(output).filter(|node| is_read_once && node.inputs.first() == Some(&input));
+        let spare =
+            |axis: usize| match (change.map(|node| &node.op), body[input].shape[axis] == body[output].shape[axis]) {
+                (Some(Op::DynamicUpdateSlice(_)), true) if axis == 0 => Some(Spare::LastRow),
+                (_, true) => None,
+                (Some(Op::Concatenation(op)), false) if axis == 0 && op.axis == 0 => Some(Spare::FirstRow),
+                (_, false) => Some(Spare::First(axis)),
+            };
         // No spelling joins strings.
         open.filter_map(spare).filter(|_| body[input].dtype != DType::Str).collect()
     };
@@ -84,11 +89,12 @@ fn taking_spares(graph: &Graph, part: Part, spares: &[Vec<Spare>], origin: &Name
     b.set_origin(origin.clone());
     let arguments = change_each(&mut b, &inputs, spares, |spare, b, x| match spare {
         Spare::First(axis) => b.narrow(x, axis, 1, -1),
-        Spare::LastRow => Ok(x),
+        Spare::LastRow | Spare::FirstRow => Ok(x),
     })?;
     let mut outputs = b.replay(graph, &arguments, &mut |b, node, inputs| b.emit_all(node.op.clone(), inputs))?;
     if part == Part::LoopBody {
-        let put_back = |spare: Spare, b: &mut Builder, x| if spare == Spare::LastRow { Ok(x) } else { spare.add(b, x) };
+        let put_back =
+            |spare: Spare, b: &mut Builder, x| if let Spare::First(_) = spare { spare.add(b, x) } else { Ok(x) };
         outputs = change_each(&mut b, &outputs, spares, put_back)?.to_vec();
     }
     Ok(b.finish(outputs).into())

@@ -83,7 +83,8 @@ pub fn reverse(x: &Tensor, axes: &[i64]) -> Result<Tensor> {
     view.collect(x, x.shape())
 }
 
-pub fn concat(parts: &[Tensor], axis: i64) -> Result<Tensor> {
+/// The shape of a concatenation, and its axis counted from the front.
+fn joined_shape(parts: &[Tensor], axis: i64) -> Result<(Vec<usize>, usize)> {
     let first = parts.first().context("there is nothing to concatenate")?;
     let axis = axis_index(axis, first.rank())?;
     let mut shape = first.shape().to_vec();
@@ -95,6 +96,23 @@ pub fn concat(parts: &[Tensor], axis: i64) -> Result<Tensor> {
         );
         shape[axis] += part.shape()[axis];
     }
+    element_count(&shape).map(|_| (shape, axis))
+}
+
+/// Concatenates along the first axis, in place if nothing else holds the elements of the first part. A loop that pushes
+/// onto a list so takes linear time.
+pub fn append(mut parts: Vec<Tensor>) -> Result<Tensor> {
+    let (shape, _) = joined_shape(&parts, 0)?;
+    let dtype = parts[0].dtype();
+    let start = parts.remove(0).bytes().clone();
+    let mut bytes = Vec::from(start);
+    parts.iter().for_each(|part| bytes.extend_from_slice(part.bytes()));
+    Tensor::from_bytes(dtype, &shape, bytes)
+}
+
+pub fn concat(parts: &[Tensor], axis: i64) -> Result<Tensor> {
+    let (shape, axis) = joined_shape(parts, axis)?;
+    let first = &parts[0];
     let mut out = vec![0u8; element_count(&shape)? * first.dtype().width()];
     let (_, size, inner) = split_at_axis(&shape, axis);
     let step = inner * first.dtype().width();
@@ -236,4 +254,19 @@ pub fn batch_to_space(x: &Tensor, blocks: &[usize], crops: &[[usize; 2]]) -> Res
     }
     let whole = transpose(&x.reshaped(&cut)?, &inverse_permutation(&blocks_first(blocks.len())))?;
     slice(&whole.reshaped(&shape)?, &begin, &sizes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn appending_leaves_a_shared_tensor_as_it_is() {
+        let start = Tensor::new([1, 2], vec![1, 2]);
+        let row = Tensor::new([1, 2], vec![3, 4]);
+        let longer = append(vec![start.clone(), row.clone()]).unwrap();
+        assert_eq!(append(vec![longer, row]).unwrap(), Tensor::new([3, 2], vec![1, 2, 3, 4, 3, 4]));
+        assert_eq!(start, Tensor::new([1, 2], vec![1, 2]));
+        assert!(append(vec![start, Tensor::new([1, 1], vec![5])]).is_err());
+    }
 }

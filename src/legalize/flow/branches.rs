@@ -127,7 +127,8 @@ fn reconcile(cx: &mut Lowering, mut scopes: [&mut Scope; 2], mut results: [Item;
         if let (Item::List(list), Item::List(model)) = (&results[side], &results[other]) {
             let shape: Option<Vec<Dim>> = model.element_shape(&scopes[other].builder);
             let b = &mut scopes[side].builder;
-            results[side] = Item::List(list.like(b, model, shape.as_deref(), &b.inputs.clone())?);
+            let inputs = if list.element_shape(b).is_none() { b.inputs.clone() } else { Vec::new() };
+            results[side] = Item::List(list.like(b, model, shape.as_deref(), &inputs)?);
         }
     }
     check_alike(&results[0], &scopes[0].builder, &results[1], &scopes[1].builder).map(|()| results)

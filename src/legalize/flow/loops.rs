@@ -139,7 +139,8 @@ fn fit(
             *slot = Slot::carrying(outer, Item::List(filled));
             return Ok(None);
         }
-        let inputs = inner.inputs.clone();
+        // Only a list without a shape looks for sizes.
+        let inputs = if end.element_shape(inner).is_none() { inner.inputs.clone() } else { Vec::new() };
         result = Item::List(end.like(inner, start, start.element_shape(outer).as_deref(), &inputs)?);
     }
     check_alike(&slot.start, outer, &result, inner)?;
