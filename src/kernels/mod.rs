@@ -85,7 +85,7 @@ pub fn fill_rows<T: Send>(out: &mut [T], row_len: usize, fill: &(dyn Fn(usize, &
 /// Rust never fuses or reorders float operations, so the results are the same on every processor.
 #[inline(always)]
 pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
-    pulp::Arch::new().dispatch(work)
+    fearless_simd::dispatch!(fearless_simd::Level::new(), _ => work())
 }
 
 /// The element counts before, along and after `axis`.

@@ -4,7 +4,8 @@ use std::array::from_fn;
 use std::ops::Range;
 
 use anyhow::Result;
-use wide::f32x4;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u32x4};
 
 use super::fill_rows;
 use crate::tensor::{Tensor, element_count};
@@ -170,44 +171,62 @@ fn copy_rows<const W: usize>(source: &[[u8; W]], offset: isize, stride: isize, i
 
 const TILE: usize = 16;
 
+/// Where each tile starts along an axis. The last overlaps the one before it, so that all are whole.
+fn tile_starts(size: usize) -> impl Iterator<Item = usize> {
+    (0..size).step_by(TILE).map(move |start| start.min(size.saturating_sub(TILE)))
+}
+
 /// `out[row][column] = source[column * stride + row]`, a tile at a time so that both sides stay in cache.
 fn transpose<const W: usize>(source: &[[u8; W]], stride: usize, columns: usize, out: &mut [[u8; W]]) {
     let rows = out.len() / columns;
-    let (width, height) = (TILE.min(columns), TILE.min(rows));
-    // The last tile each way overlaps the one before it, so that all are whole.
-    for left in (0..columns).step_by(TILE).map(|left| left.min(columns - width)) {
-        for top in (0..rows).step_by(TILE).map(|top| top.min(rows - height)) {
-            let (corner, out) = (&source[left * stride + top..], &mut out[top * columns + left..]);
-            if W == size_of::<f32>() && width == TILE && height == TILE {
-                transpose_words(
-                    corner.as_flattened().as_chunks().0,
-                    stride,
-                    columns,
-                    out.as_flattened_mut().as_chunks_mut().0,
-                );
-                continue;
-            }
-            for row in 0..height {
-                let line = &mut out[row * columns..][..width];
+    if W == size_of::<u32>() && rows.min(columns) >= TILE {
+        let source = source.as_flattened().as_chunks().0;
+        let out = out.as_flattened_mut().as_chunks_mut().0;
+        return dispatch!(Level::new(), simd => transpose_words(simd, source, stride, columns, out));
+    }
+    for left in tile_starts(columns) {
+        for top in tile_starts(rows) {
+            let corner = &source[left * stride + top..];
+            for row in 0..TILE.min(rows) {
+                let line = &mut out[(top + row) * columns + left..][..TILE.min(columns)];
                 line.iter_mut().enumerate().for_each(|(column, slot)| *slot = corner[column * stride + row]);
             }
         }
     }
 }
 
-/// One tile of four-byte elements, as squares of four by four in vector registers.
+/// The same for four-byte elements, as squares of four by four in vector registers.
 #[inline(always)]
-fn transpose_words(corner: &[[u8; 4]], stride: usize, columns: usize, out: &mut [[u8; 4]]) {
-    let line =
-        |column: usize| bytemuck::cast::<[[u8; 4]; TILE], [f32x4; 4]>(corner[column * stride..].as_chunks().0[0]);
-    let tile: [[f32x4; 4]; TILE] = from_fn(line);
-    for band in 0..4 {
-        let squares: [[f32x4; 4]; 4] = from_fn(|square| f32x4::transpose(from_fn(|at| tile[4 * square + at][band])));
-        for row in 0..4 {
-            let line: [f32x4; 4] = from_fn(|square| squares[square][row]);
-            out[(4 * band + row) * columns..].as_chunks_mut::<TILE>().0[0] = bytemuck::cast(line);
+fn transpose_words<S: Simd>(simd: S, source: &[[u8; 4]], stride: usize, columns: usize, out: &mut [[u8; 4]]) {
+    let rows = out.len() / columns;
+    let mut tile = [[[0u32; 4]; 4]; TILE];
+    for left in tile_starts(columns) {
+        for top in tile_starts(rows) {
+            for (column, line) in (left..).zip(&mut tile) {
+                *line = bytemuck::cast(source[column * stride + top..].as_chunks::<TILE>().0[0]);
+            }
+            for band in 0..4 {
+                let mut lines = [[[0u32; 4]; 4]; 4];
+                for (square, [a, b, c, d]) in tile.as_chunks().0.iter().enumerate() {
+                    let turned = transpose_square(simd, [a[band], b[band], c[band], d[band]]);
+                    lines.iter_mut().zip(turned).for_each(|(line, part)| line[square] = part);
+                }
+                for (row, line) in (top + 4 * band..).zip(lines) {
+                    out[row * columns + left..].as_chunks_mut::<TILE>().0[0] = bytemuck::cast(line);
+                }
+            }
         }
     }
+}
+
+#[inline(always)]
+fn transpose_square<S: Simd>(simd: S, rows: [[u32; 4]; 4]) -> [[u32; 4]; 4] {
+    let [a, b, c, d] = from_fn(|at| u32x4::simd_from(simd, rows[at]));
+    let (low_ac, high_ac) = a.interleave(c);
+    let (low_bd, high_bd) = b.interleave(d);
+    let (first, second) = low_ac.interleave(low_bd);
+    let (third, fourth) = high_ac.interleave(high_bd);
+    [first.into(), second.into(), third.into(), fourth.into()]
 }
 
 #[cfg(test)]
