@@ -1,25 +1,25 @@
 //! Prints the seconds from a cold start to a file's first result, and for the best of the calls after that.
-//! `benches/engines.py` runs it: `cargo bench --bench engine -- FILE.tflite IN.npz cpu|gpu`.
+//! `benches/engines.py` runs it: `cargo bench --features internals --bench engine -- FILE.tflite IN.npz cpu|gpu`.
 
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use tf2lite::cli::Allocator;
-use tf2lite::engine::{Device, Precision, bind_data};
-use tf2lite::tensor::npz;
-use tf2lite::tflite;
+use mimalloc::MiMalloc;
+use tf2lite::Precision;
+use tf2lite::internals::{Arrays, Device, load_tflite};
 
 #[global_allocator]
-static ALLOCATOR: Allocator = Allocator;
+static ALLOCATOR: MiMalloc = MiMalloc;
 
 fn main() -> Result<()> {
     let [_, file, data, device, ..] = &Vec::from_iter(std::env::args())[..] else { bail!("run benches/engines.py") };
     // As the command line does.
     rayon::ThreadPoolBuilder::new().use_current_thread().build_global()?;
-    let (data, start) = (npz::read(data.as_ref())?, Instant::now());
-    let model = tflite::load(file.as_ref())?;
+    let data = Arrays::open(data.as_ref())?;
+    let start = Instant::now();
+    let model = load_tflite(file.as_ref())?;
     let (signature, graph) = (&model.signatures[0], &model.signatures[0].graph);
-    let inputs = bind_data(&data, &signature.inputs, graph.inputs.iter().map(|&input| &graph[input].ty))?;
+    let inputs = data.for_call(&signature.inputs, graph.inputs.iter().map(|&input| &graph[input].ty))?;
     let (device, calls) = if device == "gpu" { (Device::Gpu(Precision::F32), 2) } else { (Device::Cpu, 10) };
     let mut engine = device.engine()?;
     engine.call(graph, &inputs, None)?;

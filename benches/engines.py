@@ -61,7 +61,8 @@ def bench(device: str, path: str) -> None:
     del call
     with tempfile.TemporaryDirectory() as folder:
         np.savez(f"{folder}/in.npz", **inputs)
-        command = ["cargo", "bench", "-q", "--bench", "engine", "--", path, f"{folder}/in.npz", device]
+        command = ["cargo", "bench", "-q", "--features=internals", "--bench=engine", "--"]
+        command += [path, f"{folder}/in.npz", device]
         ours = map(float, subprocess.check_output(command).split())
     for stage, mine, other in zip(("cold", "warm"), ours, theirs, strict=True):
         print(f"{Path(path).stem} {device} {stage}: {mine:.3f} s, LiteRT {other:.3f} s, ratio {mine / other:.2f}")

@@ -18,45 +18,45 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
-    pub fn new(code: &'static str, message: impl Display) -> Self {
+    pub(crate) fn new(code: &'static str, message: impl Display) -> Self {
         Self { code, message: message.to_string(), ..Self::default() }
     }
 
     /// A broken invariant.
-    pub fn internal(message: impl Display) -> Self {
+    pub(crate) fn internal(message: impl Display) -> Self {
         Self::new("internal", message)
             .help("this is a bug in tf2lite; please report it with the command and, if you can, the model")
     }
 
     /// Keeps the diagnostic inside `error`, or makes one with `code` from its text.
-    pub fn from_error(code: &'static str, error: anyhow::Error) -> Self {
+    pub(crate) fn from_error(code: &'static str, error: anyhow::Error) -> Self {
         error.downcast().unwrap_or_else(|error| Self::new(code, format!("{error:#}")))
     }
 
     /// Names the file, unless a more exact one is already named.
-    pub fn in_file(mut self, file: &Path) -> Self {
+    pub(crate) fn in_file(mut self, file: &Path) -> Self {
         self.file.get_or_insert_with(|| file.display().to_string());
         self
     }
 
     /// Names the node, unless a more exact one is already named.
-    pub fn at_node(mut self, node: &str) -> Self {
+    pub(crate) fn at_node(mut self, node: &str) -> Self {
         self.node.get_or_insert_with(|| node.to_owned());
         self
     }
 
-    pub fn excerpt(mut self, excerpt: impl Display) -> Self {
+    pub(crate) fn excerpt(mut self, excerpt: impl Display) -> Self {
         self.excerpt = Some(excerpt.to_string());
         self
     }
 
-    pub fn note(mut self, note: impl Display) -> Self {
+    pub(crate) fn note(mut self, note: impl Display) -> Self {
         self.notes.push(note.to_string());
         self
     }
 
     /// Gives the remedy, unless a more exact one is already given.
-    pub fn help(mut self, help: impl Display) -> Self {
+    pub(crate) fn help(mut self, help: impl Display) -> Self {
         self.help.get_or_insert_with(|| help.to_string());
         self
     }

@@ -1,10 +1,13 @@
+mod process;
+
 use std::process::ExitCode;
 
-use tf2lite::cli::{self, Allocator};
+use tf2lite::cli;
 
 #[global_allocator]
-static ALLOCATOR: Allocator = Allocator;
+static ALLOCATOR: process::Allocator = process::Allocator;
 
 fn main() -> ExitCode {
-    cli::main()
+    process::prepare();
+    ExitCode::from(std::panic::catch_unwind(|| cli::run(std::env::args_os().collect())).unwrap_or(cli::FAILURE))
 }

@@ -19,7 +19,7 @@ fn modules_use_only_those_above_them() {
     {
         let inside = path.strip_prefix(root.join("src")).unwrap().with_extension("");
         let module = inside.iter().next().unwrap().to_str().unwrap();
-        if ["lib", "main", "bin"].contains(&module) || inside.iter().any(|part| part == "tests") {
+        if ["lib", "main", "bin", "process"].contains(&module) || inside.iter().any(|part| part == "tests") {
             continue;
         }
         let at =

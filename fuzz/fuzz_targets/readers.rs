@@ -8,13 +8,9 @@ use std::{env, fs};
 
 use bytes::Bytes;
 use prost::encoding::decode_varint;
-use tf2lite::dump::{Difference, Dump, dot};
-use tf2lite::import::{self, Selection, Source, tflite};
-use tf2lite::ir::Graph;
-use tf2lite::legalize::OpCatalog;
-use tf2lite::progress::Progress;
-use tf2lite::tensor::Tensor;
-use tf2lite::{runtime, target};
+use tf2lite::internals::{
+    self, Device, Difference, Dump, Graph, OpCatalog, Progress, Selection, Source, Target, Tensor, Type, dot,
+};
 
 static READER: LazyLock<String> = LazyLock::new(|| env::var("READER").expect("set READER"));
 static FOLDER: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
@@ -22,7 +18,7 @@ static FOLDER: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir(
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| match READER.as_str() {
     "pbtxt" | "pb" => graph(bytes),
     "checkpoint" => checkpoint(bytes),
-    "mlir" => import::source_of_module(&Bytes::copy_from_slice(bytes)).into_iter().for_each(translate),
+    "mlir" => internals::source_of_module(&Bytes::copy_from_slice(bytes)).into_iter().for_each(translate),
     "tflite" => converted(bytes),
     "dump" => dump(bytes),
     other => panic!("READER is `{other}`, and not pbtxt, pb, checkpoint, mlir, tflite or dump"),
@@ -72,13 +68,13 @@ fn written(name: &str, bytes: &[u8]) -> PathBuf {
 }
 
 fn translate(source: Source) {
-    drop(tf2lite::translate(&source, target::Device::default(), None, &Progress::default()));
+    drop(internals::translate(&source, Target::CPU, None, &Progress::default()));
 }
 
 fn graph(bytes: &[u8]) {
     let (path, selection) = (written("model", bytes), Selection::default());
-    if import::outline(&path, &selection, &OpCatalog).is_ok() {
-        import::load(&path, &selection, &OpCatalog).into_iter().for_each(translate);
+    if internals::outline(&path, &selection, &OpCatalog).is_ok() {
+        internals::load(&path, &selection, &OpCatalog).into_iter().for_each(translate);
     }
 }
 
@@ -93,7 +89,7 @@ fn checkpoint(bytes: &[u8]) {
     seal_blocks(&mut index);
     let checkpoint = Some(written("weights.index", &index));
     let selection = Selection { outputs: vec!["y".into()], checkpoint, skips_checksums: true, ..Selection::default() };
-    import::load(&MODEL, &selection, &OpCatalog).into_iter().for_each(translate);
+    internals::load(&MODEL, &selection, &OpCatalog).into_iter().for_each(translate);
 }
 
 fn seal_blocks(index: &mut [u8]) -> Option<()> {
@@ -115,7 +111,7 @@ fn seal_blocks(index: &mut [u8]) -> Option<()> {
 
 fn converted(bytes: &[u8]) {
     let file = Bytes::copy_from_slice(bytes);
-    let Ok((model, _)) = tflite::read_part(&file, &[]) else { return };
+    let Ok((model, _)) = internals::read_part(&file, &[]) else { return };
     drop(dot(&model));
     let listed = || Dump::of(&file, &[]).unwrap();
     let parsed = Dump::load(&written("dump", listed().into_text().as_bytes())).unwrap();
@@ -124,12 +120,12 @@ fn converted(bytes: &[u8]) {
         let graph = &signature.graph;
         let zeros = |&input| Tensor::zeros(graph[input].dtype, &sizes(&graph[input]));
         if let Ok(inputs) = graph.inputs.iter().map(zeros).collect::<Result<Vec<_>, _>>() {
-            drop(engine::Device::Cpu.engine().unwrap().call(graph, &inputs, None));
+            drop(Device::Cpu.engine().unwrap().call(graph, &inputs, None));
         }
     }
 }
 
-fn sizes(ty: &tf2lite::ir::Type) -> Vec<usize> {
+fn sizes(ty: &Type) -> Vec<usize> {
     ty.sizes().iter().map(|size| size.unsigned_abs() as usize).collect()
 }
 

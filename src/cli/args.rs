@@ -1,74 +1,23 @@
-//! The flags that name a model and choose a part of it.
+//! The arguments that several subcommands share: MODEL with the flags that choose a part of it, and those for checking.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use super::say;
-use crate::diagnostic::Diagnostics;
-use crate::dump::{Dump, is_dump};
-use crate::import::{self, Fallbacks, Layout, Order, Selection, Source};
-use crate::legalize::OpCatalog;
-use crate::tensor::files;
-use crate::tflite;
+use super::{report, say};
+use crate::converter::{Devices, Reading, Verifying, blame};
+use crate::diagnostic::Diagnostic;
+use crate::import::Source;
+use crate::tensor::files::{self, check_not_an_input};
+use crate::verify::Check;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Reading the model")]
 pub struct ModelArgs {
-    /// A GraphDef or MetaGraphDef (binary or text), or a SavedModel's folder, saved_model.pb or .zip
+    /// A GraphDef or MetaGraphDef (binary or text), or a SavedModel's folder, saved_model.pb, .zip or .tar.gz
     #[arg(help_heading = None::<&str>)]
     pub model: PathBuf,
-    /// Only this signature; may be repeated [default: all]
-    #[arg(long, value_name = "KEY")]
-    pub signature: Vec<String>,
-    /// The tags of the MetaGraph [default: the only one, else `serve`]
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    pub tags: Option<Vec<String>>,
-    /// The tensors at which the graph starts [default: its placeholders]
-    #[arg(long, value_name = "A,B:1", value_delimiter = ',')]
-    pub inputs: Vec<String>,
-    /// The tensors at which the graph ends [default: found from the graph]
-    #[arg(long, value_name = "C,D", value_delimiter = ',')]
-    pub outputs: Vec<String>,
-    /// An input's shape; may be repeated. -1 leaves a dimension open, and `NAME=` is a scalar
-    #[arg(long, value_name = "NAME=1,224,224,3", value_parser = parse_shape)]
-    pub shape: Vec<(String, Vec<i64>)>,
-    /// The checkpoint that holds a GraphDef's variables
-    #[arg(long, value_name = "PREFIX")]
-    pub checkpoint: Option<PathBuf>,
-    /// Give inputs, outputs and signatures the order that they have in this file or dump [default: the author's]
-    #[arg(long, value_name = "OLD.tflite")]
-    pub like: Option<PathBuf>,
-    /// The version of TensorFlow's converter whose flags were translated
-    #[arg(long, hide = true)]
-    as_tflite_convert: Option<u8>,
-    /// Write an op that has no builtin form as a custom operator, whose kernel the app supplies
-    #[arg(long)]
-    pub allow_custom_ops: bool,
-    /// Write an op that has no builtin form as a Flex operator, which needs TensorFlow's kernels in the app
-    #[arg(long)]
-    pub allow_select_tf_ops: bool,
-    /// Compute float64 arithmetic in float32, which keeps about 7 digits
-    #[arg(long)]
-    pub narrow_float64: bool,
-}
-
-fn parse_shape(text: &str) -> Result<(String, Vec<i64>), String> {
-    let (name, sizes) = text.rsplit_once('=').ok_or("write it as NAME=1,224,224,3")?;
-    let size = |size: &str| {
-        let parsed = size.trim().parse::<i32>().ok().filter(|&size| size >= -1).map(i64::from);
-        parsed.ok_or_else(|| format!("`{size}` is not a size; give a whole number, or -1 to leave it open"))
-    };
-    Ok((name.into(), sizes.split_terminator(',').map(size).collect::<Result<_, _>>()?))
-}
-
-fn layout_of(file: &Path) -> Result<Layout> {
-    let bytes = files::map(file)?;
-    let signatures = match is_dump(&bytes) {
-        true => Dump::load(file)?.layouts(),
-        false => tflite::layouts(&bytes).map_err(|error| tflite::blame(error, file))?,
-    };
-    Ok(Layout { file: file.to_owned(), signatures })
+    #[command(flatten)]
+    pub reading: Reading,
 }
 
 impl ModelArgs {
@@ -77,51 +26,57 @@ impl ModelArgs {
         model.help("A TensorFlow model in any form that `convert` reads, or a .tflite file")
     }
 
-    fn order(&self) -> Result<Order> {
-        Ok(match (&self.like, self.as_tflite_convert) {
-            (Some(file), _) => Order::Like(layout_of(file)?),
-            (None, Some(1)) => Order::Converter1,
-            (None, Some(_)) => Order::Converter2,
-            (None, None) => Order::Declared,
-        })
-    }
-
-    pub fn selection(&self) -> Result<Selection> {
-        Ok(Selection {
-            signatures: self.signature.clone(),
-            tags: self.tags.clone(),
-            inputs: self.inputs.clone(),
-            outputs: self.outputs.clone(),
-            shapes: self.shape.clone(),
-            checkpoint: self.checkpoint.clone(),
-            order: self.order()?,
-            fallbacks: Fallbacks {
-                custom: self.allow_custom_ops,
-                flex: self.allow_select_tf_ops,
-                detection: self.allow_custom_ops || self.as_tflite_convert.is_some(),
-            },
-            narrows_float64: self.narrow_float64,
-            skips_checksums: false,
-        })
+    /// Whether MODEL is a `.tflite` file, to which most of these flags do not apply.
+    pub fn is_converted(&self) -> Result<bool> {
+        let Reading { tags, inputs, outputs, shape, checkpoint, like, .. } = &self.reading;
+        let is_converted = !self.model.is_dir() && crate::tflite::is_tflite(&files::map(&self.model)?);
+        let chooses_part = tags.is_some() || checkpoint.is_some() || inputs.len() + outputs.len() + shape.len() > 0;
+        if is_converted && (chooses_part || like.is_some()) {
+            let message =
+                "--tags, --inputs, --outputs, --shape, --checkpoint and --like do not apply to a .tflite file";
+            bail!(Diagnostic::new("bad-flag", message).in_file(&self.model).help("give them when converting"));
+        }
+        Ok(is_converted)
     }
 
     pub fn load(&self) -> Result<Source> {
-        self.load_for(None)
+        self.reading.load(&self.model, None).inspect(say_notes)
     }
 
-    /// `--like` may name the `output`, which then is not among the files read: it cannot depend on itself.
-    pub fn load_for(&self, output: Option<&Path>) -> Result<Source> {
-        let mut source =
-            import::load(&self.model, &self.selection()?, &OpCatalog).map_err(|error| self.blame(error))?;
-        source
-            .files
-            .extend(self.like.clone().filter(|like| Some(files::resolved(like)) != output.map(files::resolved)));
-        source.notes.iter().for_each(|note| say(format!("note: {note}")));
-        Ok(source)
-    }
-
-    /// Names the model in each error that names no file.
     pub fn blame(&self, error: anyhow::Error) -> anyhow::Error {
-        Diagnostics::from_error("bad-model", error).in_file(&self.model).into()
+        blame(error, &self.model)
     }
+}
+
+pub fn say_notes(source: &Source) {
+    source.notes.iter().for_each(|note| say(format!("note: {note}")));
+}
+
+#[derive(clap::Args)]
+pub struct CheckArgs {
+    #[command(flatten)]
+    verifying: Verifying,
+    /// Write the result, with the error layer by layer, as JSON or as one HTML page
+    #[arg(long, value_name = "FILE.json|FILE.html", value_parser = report::parse_path, help_heading = "Verifying")]
+    pub report: Option<PathBuf>,
+}
+
+impl CheckArgs {
+    pub fn verifying(&self) -> Verifying {
+        Verifying { layers: self.report.is_some(), ..self.verifying.clone() }
+    }
+
+    /// Writes the report on `file`, if one was asked for.
+    pub fn report(&self, file: &Path, checks: &[Check], source: &Source) -> Result<()> {
+        let Some(path) = &self.report else { return Ok(()) };
+        check_not_an_input(path, source.files.iter().chain(&self.verifying.data).chain([&file.to_owned()]))?;
+        report::write(path, file, checks)
+    }
+}
+
+/// Parses one of `names`.
+pub fn devices_among(names: &[&'static str]) -> impl clap::builder::TypedValueParser<Value = Devices> + use<> {
+    use clap::ValueEnum;
+    use clap::builder::TypedValueParser;
+    clap::builder::PossibleValuesParser::new(names.to_vec()).try_map(|name| Devices::from_str(&name, false))
 }

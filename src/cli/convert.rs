@@ -4,15 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::args::ModelArgs;
-use super::checking::{CheckArgs, Devices, blame_data};
-use super::outputs::{self, check_not_an_input};
-use super::quantize::{self, QuantizeArgs};
+use super::args::{CheckArgs, ModelArgs, say_notes};
 use super::target::{self, TargetArgs};
-use super::{Status, depfile, diff, print, say, summary};
-use crate::diagnostic::Diagnostic;
+use super::{Status, depfile, diff, outputs, print, say, status_of};
+use crate::converter::{Converter, Devices, Options, Quantizing, summary};
+use crate::diagnostic::{Diagnostic, Printable};
 use crate::progress::Progress;
-use crate::tensor::files::{self, PendingFile};
+use crate::tensor::files::{self, PendingFile, check_not_an_input};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -42,7 +40,7 @@ pub struct Args {
     #[command(flatten)]
     checking: CheckArgs,
     #[command(flatten)]
-    quantizing: QuantizeArgs,
+    quantizing: Quantizing,
     #[command(flatten)]
     model: ModelArgs,
     #[command(flatten)]
@@ -85,12 +83,17 @@ pub fn run(args: Args) -> Result<Status> {
     let (file, depfile) = open_outputs(&args, &output)?;
     let is_stdout_taken = depfile.iter().chain([&file]).any(PendingFile::is_for_standard_output);
     let progress = if args.quiet { Progress::default() } else { Progress::on_terminal() };
-    let mut checking = args.checking.options(args.verify.unwrap_or(Devices::Cpu))?;
-    let quantizing = args.quantizing.options()?;
-    let source = progress.stage("reading", || args.model.load_for(Some(&output)))?;
-    checking.data = args.checking.data_for(&source)?;
-    let samples = quantize::files(quantizing.as_ref());
-    let read: Vec<PathBuf> = source.files.iter().chain(&args.checking.data).chain(samples).cloned().collect();
+    let options = Options {
+        reading: args.model.reading.clone(),
+        target: args.device.target,
+        quantizing: args.quantizing.clone(),
+        verify: args.verify,
+        verifying: args.checking.verifying(),
+    };
+    let converter = Converter::new(&args.model.model, options);
+    let mut job = converter.read(Some(&output), &progress)?;
+    say_notes(&job.source);
+    let read = job.files();
     let written: Vec<&PathBuf> = [&output].into_iter().chain(&args.depfile).chain(&args.checking.report).collect();
     for (at, path) in written.iter().enumerate() {
         check_not_an_input(path, read.iter().chain(written[..at].iter().copied()))?;
@@ -99,14 +102,12 @@ pub fn run(args: Args) -> Result<Status> {
         depfile.write_text(&depfile::text(&output, &read)?)?;
     }
 
-    let conversion = crate::convert(&source, &file, args.device.target, quantizing.as_ref(), checking, &progress)
-        .map_err(|error| args.model.blame(blame_data(error, args.checking.data.as_deref())))?;
+    let report = job.run(&file, &progress)?;
     let timings = progress.finish();
     files::check_inputs()?;
-    quantize::warn_of_idle_ranges(quantizing.as_ref(), &source);
-    args.checking.report(&output, &conversion.checks, &source)?;
-    let required = args.verify.is_some() || args.checking.data.is_some();
-    if summary::judge(&conversion.checks, &args.model.model, required)? == Status::Differs {
+    report.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
+    args.checking.report(&output, &report.checks, &job.source)?;
+    if status_of(converter.judge(&report))? == Status::Differs {
         say(format!("\n{} was not written", output.display()));
         return Ok(Status::Differs);
     }
@@ -119,18 +120,18 @@ pub fn run(args: Args) -> Result<Status> {
     };
 
     if args.quiet || status == Status::Differs {
-        summary::unverified(&conversion.checks).for_each(say);
+        summary::unverified(&report.checks).for_each(say);
     } else if args.check {
-        print(&format!("{} is up to date\n{}", output.display(), summary::checks(&conversion.checks)))?;
+        print(&format!("{} is up to date\n{}", output.display(), summary::checks(&report.checks)))?;
     } else {
-        let text = summary::conversion(&conversion, &output, source.narrows_float64)
-            + &summary::lines(target::summary(&conversion.model, args.device.target));
+        let text = format!("wrote {}: {report}", Printable(&output.to_string_lossy()))
+            + &summary::lines(target::summary(&report.model, args.device.target));
         if is_stdout_taken { say(text.trim_end()) } else { print(&text)? }
     }
     if args.timings {
         timings.iter().for_each(|(stage, time)| say(format!("{stage:>10} {:9.1} ms", time.as_secs_f64() * 1e3)));
     }
     // The process is about to end, which frees these faster than dropping them does.
-    std::mem::forget((source, conversion));
+    std::mem::forget((job, report));
     Ok(status)
 }

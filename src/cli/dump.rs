@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use super::args::ModelArgs;
-use super::outputs::{self, check_not_an_input};
-use super::quantize::{self, QuantizeArgs};
+use super::args::{ModelArgs, say_notes};
+use super::outputs;
 use super::target::TargetArgs;
-use super::{Status, print};
+use super::{Status, print, say};
+use crate::converter::{Converter, Devices, Options, Quantizing};
 use crate::diagnostic::Diagnostic;
 use crate::dump::{Dump, dot};
 use crate::progress::Progress;
-use crate::tensor::files::{self, PendingFile};
+use crate::tensor::files::{self, PendingFile, check_not_an_input};
 use crate::tflite;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -39,18 +39,17 @@ pub struct Args {
     #[command(flatten)]
     device: TargetArgs,
     #[command(flatten)]
-    quantizing: QuantizeArgs,
+    quantizing: Quantizing,
 }
 
 pub fn run(args: Args) -> Result<Status> {
     let output = args.output.as_deref().filter(|output| !files::is_standard_stream(output));
     let pending = output.map(PendingFile::create).transpose()?;
     let path = &args.model.model;
-    let quantizing = args.quantizing.options()?;
     // A model is converted and read back, so that its dump is that of its file.
     let (bytes, read) = if args.model.is_converted()? {
         let error = Diagnostic::new("bad-flag", "--quantize does not apply to a .tflite file").in_file(path);
-        ensure!(quantizing.is_none(), error.help("give it when converting"));
+        ensure!(args.quantizing.quantize.is_none(), error.help("give it when converting"));
         let error = Diagnostic::new("bad-flag", "--target does not apply to a .tflite file").in_file(path);
         ensure!(
             args.device.target == Default::default(),
@@ -60,15 +59,22 @@ pub fn run(args: Args) -> Result<Status> {
     } else {
         let progress = Progress::on_terminal();
         let file = PendingFile::scratch()?;
-        let source = progress.stage("reading", || args.model.load_for(args.output.as_deref()))?;
-        let unverified = crate::verify::Options::default();
-        crate::convert(&source, &file, args.device.target, quantizing.as_ref(), unverified, &progress)
-            .map_err(|error| args.model.blame(error))?;
+        let options = Options {
+            reading: args.model.reading.clone(),
+            target: args.device.target,
+            quantizing: args.quantizing.clone(),
+            verify: Some(Devices::None),
+            ..Options::default()
+        };
+        let converter = Converter::new(path, options);
+        let mut job = converter.read(args.output.as_deref(), &progress)?;
+        say_notes(&job.source);
+        let report = job.run(&file, &progress)?;
         drop(progress);
-        quantize::warn_of_idle_ranges(quantizing.as_ref(), &source);
-        (file.contents()?, source.files.iter().chain(quantize::files(quantizing.as_ref())).cloned().collect())
+        report.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
+        (file.contents()?, job.files())
     };
-    let wanted = &args.model.signature;
+    let wanted = &args.model.reading.signature;
     let text = match args.format {
         Format::Text => Dump::of(&bytes, wanted).map(Dump::into_text),
         Format::Dot => tflite::read_part(&bytes, wanted).map(|(model, _)| dot(&model)),

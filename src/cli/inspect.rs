@@ -8,15 +8,16 @@ use rustc_hash::FxHashSet;
 use serde_json::{Value as Json, json};
 
 use super::args::ModelArgs;
-use super::summary::lines;
 use super::target::{self, TargetArgs};
 use super::{Status, paint, print};
+use crate::converter::pipeline;
+use crate::converter::summary::lines;
 use crate::diagnostic::{Diagnostic, Diagnostics, counted, join};
 use crate::import::{self, Outline, OutlinedPort, OutlinedSignature, Selection};
 use crate::ir::{Model, Port, Signature, Type, Value};
 use crate::legalize::OpCatalog;
 use crate::progress::Progress;
-use crate::runtimes::Device;
+use crate::runtimes::{Device, Target};
 use crate::tensor::files;
 use crate::tflite;
 
@@ -67,11 +68,12 @@ pub fn run(args: Args) -> Result<Status> {
 }
 
 fn of_source(args: &ModelArgs, device: Device) -> Result<Findings> {
-    let (progress, selection) = (Progress::on_terminal(), Selection { skips_checksums: true, ..args.selection()? });
+    let (progress, selection) =
+        (Progress::on_terminal(), Selection { skips_checksums: true, ..args.reading.selection()? });
     let outline = progress.stage("reading", || import::outline(&args.model, &selection, &OpCatalog));
     let mut outline = outline.map_err(|error| args.blame(error))?;
     let (converted, problems) = match import::load(&args.model, &selection, &OpCatalog)
-        .and_then(|source| Ok(crate::translate(&source, device, None, &progress)?.0))
+        .and_then(|source| Ok(pipeline::translate(&source, Target::of(device), None, &progress)?.0))
     {
         Ok(model) => {
             // Converting works out the types that the file leaves unsaid.
@@ -89,7 +91,7 @@ fn of_source(args: &ModelArgs, device: Device) -> Result<Findings> {
 fn of_file(args: &ModelArgs) -> Result<Findings> {
     let file = files::map(&args.model)?;
     import::expect_sparse_reads(&file);
-    let read = tflite::read_part(&file, &args.signature);
+    let read = tflite::read_part(&file, &args.reading.signature);
     let model: Model = read.map_err(|error| tflite::blame(error, &args.model))?.0;
     let mut outline = Outline { signatures: model.signatures.iter().map(outlined).collect(), ..Outline::default() };
     let mut seen = FxHashSet::default();

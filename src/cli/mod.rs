@@ -1,34 +1,29 @@
-//! The command line: a file for each subcommand.
+//! The command line: a file for each subcommand. It is public only for the `tf2lite` binary, and changes freely.
 
-mod allocator;
 mod args;
-mod checking;
 mod convert;
-mod converted;
 mod depfile;
 mod diff;
 mod dump;
 mod inspect;
 mod outputs;
 mod paint;
-mod quantize;
 mod report;
 mod run;
-mod signals;
-mod summary;
 mod target;
 mod tflite_convert;
 mod verify;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
-use std::process::ExitCode;
 
-pub use allocator::Allocator;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::converter::{Error, ErrorKind};
 use crate::diagnostic::{Diagnostic, Diagnostics, counted};
 use crate::tensor::files;
+pub use crate::tensor::files::{TemporaryName, before_first_temporary_name, with_temporary_names_removed};
 
 #[derive(Parser)]
 #[command(name = "tf2lite", version, about, arg_required_else_help = true)]
@@ -64,31 +59,22 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// How a command that could do its work ended.
+/// How a command ended that has said all there is to say.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Status {
     Success = 0,
     Differs = 1,
+    Misused = FAILURE as isize,
 }
 
-const FAILURE: u8 = 2;
+pub const FAILURE: u8 = 2;
 
-pub fn main() -> ExitCode {
-    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
-        // Without a desktop, Mesa's layer for choosing the display's GPU prints an error of its own.
-        // SAFETY: no other thread exists yet.
-        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
-    }
-    signals::install();
+/// Runs a command, and gives its exit status. The first argument is the program's name.
+pub fn run(arguments: Vec<OsString>) -> u8 {
     files::watch_inputs();
-    // An input that has changed can cause any fault, and is then the one to report.
-    std::panic::set_hook(Box::new(|panic| match files::check_inputs() {
-        Err(cause) => say(cause),
-        Ok(()) => say(Diagnostic::internal(panic.to_string().replace('\n', " "))),
-    }));
-    ExitCode::from(match std::panic::catch_unwind(dispatch) {
-        Ok(Ok(status)) => status as u8,
-        Ok(Err(error)) => {
+    match dispatch(arguments) {
+        Ok(status) => status as u8,
+        Err(error) => {
             let errors = Diagnostics::from_error("failed", files::check_inputs().err().unwrap_or(error));
             say(&errors);
             if errors.0.len() > 1 {
@@ -96,12 +82,39 @@ pub fn main() -> ExitCode {
             }
             FAILURE
         }
-        Err(_) => FAILURE,
-    })
+    }
 }
 
-fn dispatch() -> Result<Status> {
-    let mut arguments: Vec<_> = std::env::args_os().collect();
+/// An input that has changed can cause any fault, and is then the one to report.
+pub fn report_panic(message: &str) {
+    match files::check_inputs() {
+        Err(cause) => say(cause),
+        Ok(()) => say(Diagnostic::internal(message.replace('\n', " "))),
+    }
+}
+
+/// What to say when a mapped page is gone.
+pub fn lost_mapping() -> String {
+    let error = files::check_inputs().err().unwrap_or_else(|| {
+        let error = Diagnostic::new("input-changed", "a file was cut short or lost while it was being read");
+        error.help("check the disk that holds the inputs, and run the command again").into()
+    });
+    format!("{error}\n")
+}
+
+/// Translates the converter's judgement of some checks.
+fn status_of(judgement: Result<(), Error>) -> Result<Status> {
+    match judgement {
+        Ok(()) => Ok(Status::Success),
+        Err(error) if error.kind == ErrorKind::Mismatch => {
+            say(error);
+            Ok(Status::Differs)
+        }
+        Err(error) => Err(Diagnostics(error.diagnostics).into()),
+    }
+}
+
+fn dispatch(mut arguments: Vec<OsString>) -> Result<Status> {
     if let Some(flags) = tflite_convert::flags_in(&arguments) {
         arguments = match flags.iter().find(|&flag| flag == "-h" || flag == "--help" || flag == "--version") {
             Some(flag) if flag == "--version" => vec!["tf2lite".into(), flag.clone()],
@@ -109,7 +122,13 @@ fn dispatch() -> Result<Status> {
             None => tflite_convert::translate(flags)?,
         };
     }
-    let command = Cli::parse_from(arguments).command;
+    let command = match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli.command,
+        Err(usage) => {
+            usage.print().unwrap_or_default();
+            return Ok(if usage.use_stderr() { Status::Misused } else { Status::Success });
+        }
+    };
     // With this thread in the pool, a small job does not wait for another to wake.
     rayon::ThreadPoolBuilder::new().use_current_thread().build_global()?;
     match command {

@@ -1,6 +1,6 @@
 //! Where a command's results go.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, bail};
 
@@ -21,15 +21,4 @@ pub fn binary(path: &Path) -> Result<PendingFile> {
 pub fn keep(outputs: impl IntoIterator<Item = PendingFile>) -> Result<()> {
     files::check_inputs()?;
     outputs.into_iter().try_for_each(PendingFile::keep)
-}
-
-/// Refuses an output that would replace one of the other files of this run.
-pub fn check_not_an_input<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
-    let file = |path: &Path| (!files::is_standard_stream(path)).then(|| files::resolved(path));
-    let target = file(output);
-    if target.is_some() && inputs.into_iter().any(|input| file(input) == target) {
-        let error = Diagnostic::new("output-is-input", "the output would replace a file that this run reads or writes");
-        bail!(error.in_file(output).help("give the output another name"));
-    }
-    Ok(())
 }

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-use super::Status;
-use super::args::ModelArgs;
-use super::checking::{Devices, blame_data};
-use super::outputs::{self, check_not_an_input};
+use super::args::{ModelArgs, devices_among};
+use super::{Status, outputs};
+use crate::converter::{Devices, blame_data};
 use crate::diagnostic::{Diagnostic, quoted_list};
 use crate::engine::Precision;
 use crate::ir::Port;
 use crate::progress::Progress;
+use crate::tensor::files::check_not_an_input;
 use crate::tensor::npz::{self, Arrays};
 use crate::tensor::{NamedTensors, Tensor};
 use crate::tflite;
@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(short, long, value_name = "OUT.npz")]
     output: PathBuf,
     /// Where to run a .tflite file
-    #[arg(long, default_value = "cpu", value_parser = Devices::among(&["cpu", "gpu"]))]
+    #[arg(long, default_value = "cpu", value_parser = devices_among(&["cpu", "gpu"]))]
     device: Devices,
     #[command(flatten)]
     model: ModelArgs,
@@ -69,7 +69,7 @@ fn named(ports: &[Port], tensors: impl IntoIterator<Item = Tensor>) -> NamedTens
 fn run_file(args: &Args, data: &Arrays) -> Result<NamedTensors> {
     let model = tflite::load(&args.model.model)?;
     let keys: Vec<&str> = model.signatures.iter().map(|signature| &*signature.key).collect();
-    let signature = &model.signatures[choose(&keys, &args.model.signature)?];
+    let signature = &model.signatures[choose(&keys, &args.model.reading.signature)?];
     let graph = &signature.graph;
     let inputs = data.for_call(&signature.inputs, graph.inputs.iter().map(|&input| &graph[input].ty))?;
     Ok(named(&signature.outputs, args.device.list(Precision::F32)[0].engine()?.call(graph, &inputs, None)?))
@@ -82,7 +82,7 @@ fn run_source(args: &Args, data: &Arrays) -> Result<NamedTensors> {
     let source = args.model.load()?;
     check_not_an_input(&args.output, &source.files)?;
     let keys: Vec<&str> = source.signatures.iter().map(|signature| &*signature.key).collect();
-    let signature = &source.signatures[choose(&keys, &args.model.signature)?];
+    let signature = &source.signatures[choose(&keys, &args.model.reading.signature)?];
     let inputs = data.for_call(&signature.inputs, &signature.graph.inputs)?;
     let answers = Evaluator::new(&source).call(&signature.graph, &inputs, None)?;
     Ok(named(&signature.outputs, answers.into_iter().map(|answer| answer.tensor)))

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-use super::args::ModelArgs;
-use super::checking::{CheckArgs, Devices, blame_data};
-use super::{Status, print, summary};
+use super::args::{CheckArgs, ModelArgs, devices_among};
+use super::{Status, print, status_of};
+use crate::converter::{Devices, blame_data, judge, summary};
 use crate::diagnostic::Diagnostic;
 use crate::progress::Progress;
 use crate::tensor::files;
@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(value_name = "FILE.tflite", help_heading = None::<&str>)]
     file: PathBuf,
     /// Where to run the file
-    #[arg(long, default_value = "cpu", value_parser = Devices::among(&["cpu", "gpu", "all"]), help_heading = "Verifying")]
+    #[arg(long, default_value = "cpu", value_parser = devices_among(&["cpu", "gpu", "all"]), help_heading = "Verifying")]
     device: Devices,
     #[command(flatten)]
     checking: CheckArgs,
@@ -34,21 +34,22 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Status> {
     let progress = if args.quiet { Progress::default() } else { Progress::on_terminal() };
-    let mut options = args.checking.options(args.device)?;
+    let verifying = args.checking.verifying();
+    let mut options = verifying.options(args.device)?;
     let source = progress.stage("reading", || args.model.load())?;
     let model = progress.stage("reading", || tflite::load(&args.file))?;
     let is_unnamed = model.signatures.iter().any(|signature| signature.key.is_empty());
-    if is_unnamed && !args.model.signature.is_empty() && source.signatures.len() > 1 {
+    if is_unnamed && !args.model.reading.signature.is_empty() && source.signatures.len() > 1 {
         let error = Diagnostic::new("bad-flag", "the file has no signatures, so it can stand for only one");
         bail!(error.in_file(&args.file).help("give --signature once"));
     }
-    options.data = args.checking.data_for(&source)?;
+    options.data = verifying.data_for(&source)?;
     let checks = progress.stage("verifying", || crate::verify::verify(&source, model, &options));
     drop(progress);
-    let checks = checks.map_err(|error| blame_data(error, args.checking.data.as_deref()))?;
+    let checks = checks.map_err(|error| blame_data(error, verifying.data.as_deref()))?;
     files::check_inputs()?;
     args.checking.report(&args.file, &checks, &source)?;
-    let status = summary::judge(&checks, &args.file, true)?;
+    let status = status_of(judge(&checks, &args.file, true))?;
     if !args.quiet {
         print(&summary::checks(&checks))?;
     }

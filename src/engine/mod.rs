@@ -20,8 +20,10 @@ pub enum Device {
     Gpu(Precision),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+/// The arithmetic of the GPU that a result is verified on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Precision {
+    #[default]
     F32,
     /// Rounds weights and every tensor to float16, as a phone's GPU does
     F16,

@@ -11,9 +11,10 @@ mod ops;
 mod registry;
 mod structure;
 
-pub use attrs::{Attrs, DeclaredShape, FromAttr};
+pub use attrs::{Attrs, DeclaredShape};
 pub use lower::{OpCatalog, lower_model};
-pub use op::{Op, Outputs, TfOp, no_attrs, operands};
+pub use op::{Op, TfOp, no_attrs, operands};
+#[cfg(test)]
 pub use ops::FAMILIES;
 pub use registry::find;
 pub use structure::{ListAction, ListOp, Lookup, Role, Structure, Variable};

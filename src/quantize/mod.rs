@@ -28,7 +28,9 @@ use crate::progress::Progress;
 use crate::runtimes::Target;
 use crate::tensor::{DType, Tensor};
 
+/// A way of quantizing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
 pub enum Mode {
     /// float16 weights and float arithmetic
     Fp16,
@@ -42,7 +44,7 @@ pub enum Mode {
 
 impl Mode {
     /// The dtype of the activations, if they are integers.
-    pub fn integers(self) -> Option<DType> {
+    pub(crate) fn integers(self) -> Option<DType> {
         match self {
             Self::Fp16 | Self::Dynamic => None,
             Self::Int8 => Some(DType::I8),
@@ -67,6 +69,7 @@ pub struct Options {
 }
 
 impl Options {
+    #[cfg(test)]
     pub fn new(mode: Mode) -> Self {
         let (calibration, input_type, output_type, keep_float, input_ranges, default_range) = Default::default();
         Self { mode, calibration, input_type, output_type, keep_float, input_ranges, default_range }

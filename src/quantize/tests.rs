@@ -7,13 +7,12 @@ use crate::engine::Device;
 use crate::import::{self, Selection};
 use crate::ir::{Builder, Type, tfl};
 use crate::kernels::{self, Quantization};
-use crate::runtimes;
 
 fn quantized_convnet(options: &Options) -> Graph {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/models/convnet/model");
     let source = import::load(&path, &Selection::default(), &crate::legalize::OpCatalog).unwrap();
     let progress = Progress::default();
-    let mut model = crate::translate(&source, runtimes::Device::Cpu, Some(options), &progress).unwrap().0;
+    let mut model = crate::converter::pipeline::translate(&source, Target::CPU, Some(options), &progress).unwrap().0;
     quantize(&mut model, options, Target::CPU, &progress).unwrap();
     model.signatures.remove(0).graph
 }

@@ -13,7 +13,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::files::{self, PendingFile};
-use super::{DType, Element, NamedTensors, StringId, Tensor, element_count};
+use super::{DType, Element, StringId, Tensor, element_count};
 use crate::diagnostic::{Diagnostic, quoted_list};
 
 /// Calls `$apply!` with each element type that NumPy has, and its type letter.
@@ -89,12 +89,6 @@ impl Arrays {
     }
 }
 
-/// Every array in a file.
-pub fn read(path: &Path) -> Result<NamedTensors> {
-    let arrays = Arrays::open(path)?;
-    arrays.positions.keys().map(|key| Ok((key.clone(), arrays.get(key)?))).collect()
-}
-
 fn read_array(reader: impl Read, stored_size: u64) -> Result<Tensor> {
     let file = NpyFile::new(reader)?;
     let shape: Vec<usize> = file.shape().iter().map(|&size| size as usize).collect();
@@ -129,12 +123,6 @@ fn arranged<T: Element>(shape: Vec<usize>, order: Order, values: Vec<T>) -> Tens
         |at: usize| shape.iter().rev().fold((at, 0), |(rest, at), size| (rest / size, at * size + rest % size));
     let values = (0..values.len()).map(|at| values[stored_at(at).1]).collect();
     Tensor::new(shape, values)
-}
-
-pub fn write(path: &Path, arrays: &[(String, Tensor)]) -> Result<()> {
-    let pending = PendingFile::create(path)?;
-    write_to(&pending, arrays)?;
-    pending.keep()
 }
 
 /// NumPy has no bfloat16, so that is written as float32.

@@ -12,6 +12,7 @@ pub(super) const GIVE_DATA: &str = "give real inputs with --data FILE.npz";
 
 /// One signature on one device.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Check {
     pub signature: String,
     pub device: String,
@@ -22,6 +23,7 @@ pub struct Check {
     pub layers: Vec<Layer>,
 }
 
+/// How a check ended.
 #[derive(Clone, Debug)]
 pub enum Verdict {
     Verified { largest_error: f64 },
@@ -31,12 +33,12 @@ pub enum Verdict {
 
 impl Check {
     /// The signature, and the device if the check got as far as one.
-    pub fn place(&self) -> String {
+    pub(crate) fn place(&self) -> String {
         if self.device.is_empty() { self.signature.clone() } else { format!("{} on {}", self.signature, self.device) }
     }
 
     /// The layers of a quantized file with what each loses, the worst first.
-    pub fn largest_losses(&self) -> Vec<(&Layer, f64)> {
+    pub(crate) fn largest_losses(&self) -> Vec<(&Layer, f64)> {
         let mut losses: Vec<_> = self.layers.iter().filter_map(|layer| Some((layer, layer.loss?))).collect();
         losses.sort_by(|a, b| b.1.total_cmp(&a.1));
         losses

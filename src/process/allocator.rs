@@ -20,7 +20,7 @@ fn out_of_memory(size: usize) -> ! {
     let mut stderr = io::stderr().lock();
     writeln!(stderr, "error[out-of-memory]: cannot get {size} more bytes of memory\n   = help: {HELP}")
         .unwrap_or_default();
-    std::process::exit(super::FAILURE.into())
+    std::process::exit(tf2lite::cli::FAILURE.into())
 }
 
 // SAFETY: every call is passed on as it came.

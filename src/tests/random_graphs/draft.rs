@@ -2,12 +2,12 @@
 
 use std::fmt::Write;
 
+use crate::diagnostic::join;
+use crate::import::Attr;
+use crate::ir::Name;
+use crate::legalize;
+use crate::tensor::{DType, Tensor};
 use fastrand::Rng;
-use tf2lite::diagnostic::join;
-use tf2lite::import::Attr;
-use tf2lite::ir::Name;
-use tf2lite::legalize;
-use tf2lite::tensor::{DType, Tensor};
 
 /// A node, by its position.
 pub type Id = usize;

@@ -1,55 +1,20 @@
 //! What a conversion and its checks found, in words.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::fmt;
 
-use anyhow::Result;
 use indicatif::DecimalBytes;
 
-use super::{Status, quantize, say};
-use crate::Conversion;
-use crate::diagnostic::{Diagnostic, Diagnostics, Printable, counted, join};
+use super::Report;
+use super::quantizing::name;
+use crate::diagnostic::{Printable, counted, join, quoted_list};
 use crate::ir::{Graph, Model, Port, Value};
+use crate::quantize::Outcome;
 use crate::tensor::DType;
 use crate::verify::{Check, Verdict};
 
 pub fn lines(lines: impl IntoIterator<Item = String>) -> String {
     lines.into_iter().map(|line| format!("{}\n", Printable(&line))).collect()
-}
-
-/// Reports each difference. A check that could not be made is an error if it was `required`.
-pub fn judge(checks: &[Check], file: &Path, required: bool) -> Result<Status> {
-    let (mut differences, mut missing) = (Vec::new(), Vec::new());
-    for check in checks {
-        let place =
-            (!check.device.is_empty()).then(|| format!("in the signature `{}`, on {}", check.signature, check.device));
-        match &check.verdict {
-            Verdict::Differs { message, first } => {
-                let mut error = Diagnostic::new("mismatch", message).in_file(file);
-                error.notes.extend(place.into_iter().chain(check.notes.iter().cloned()));
-                if let Some(layer) = first {
-                    let found = format!(
-                        "this is the first tensor that differs ({} in the model, {} in the file)",
-                        layer.op, layer.operator
-                    );
-                    error = error.at_node(&layer.tensor).note(format!("{found}: {}", layer.values));
-                }
-                let help = "do not use this conversion; if tf2lite made it from this model, please report that";
-                differences.push(quantize::explain_collapse(error, check).help(help));
-            }
-            Verdict::NotVerified { reason, remedy } if required => {
-                let error =
-                    Diagnostic::new("not-verified", format!("not verified: {reason}")).in_file(file).help(remedy);
-                missing.push(Diagnostic { notes: place.into_iter().collect(), ..error });
-            }
-            _ => {}
-        }
-    }
-    if differences.is_empty() {
-        return Diagnostics(missing).into_result().map(|()| Status::Success);
-    }
-    say(Diagnostics(differences));
-    Ok(Status::Differs)
 }
 
 fn verdict(check: &Check) -> Option<String> {
@@ -97,13 +62,33 @@ fn widening(widened: &[DType], narrows_float64: bool) -> impl Iterator<Item = St
         .map(|(dtypes, why)| format!("{} arithmetic is done in float32, {why}", join(dtypes, " and ")))
 }
 
-pub fn conversion(conversion: &Conversion, output: &Path, narrows_float64: bool) -> String {
+fn quantization(outcome: &Outcome) -> Vec<String> {
+    const NAMES_SHOWN: usize = 3;
+    let ranges = match outcome.sample_count {
+        0 => String::new(),
+        count => format!(", with ranges from {}", counted(count, "sample")),
+    };
+    let floats = outcome.floats.iter().map(|((reason, operator), nodes)| {
+        let (names, more) =
+            (quoted_list(nodes.iter().take(NAMES_SHOWN)), if nodes.len() > NAMES_SHOWN { ", ..." } else { "" });
+        format!("  stays float: {} {operator} ({names}{more}): {}", nodes.len(), reason.text())
+    });
+    [format!("quantized to {}{ranges}", name(outcome.mode))].into_iter().chain(floats).collect()
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&conversion(self))
+    }
+}
+
+fn conversion(conversion: &Report) -> String {
     const KINDS_SHOWN: usize = 5;
     let counts = operator_counts(&conversion.model);
     let commonest = counts.iter().take(KINDS_SHOWN).map(|(name, count)| format!("{count} {name}"));
     let kinds = join(commonest.chain((counts.len() > KINDS_SHOWN).then(|| "...".into())), ", ");
     let total = counted(counts.iter().map(|(_, count)| count).sum(), "operator");
-    let mut text = vec![format!("wrote {}: {}, {total} ({kinds})", output.display(), DecimalBytes(conversion.size))];
+    let mut text = vec![format!("{}, {total} ({kinds})", DecimalBytes(conversion.size))];
     for signature in &conversion.model.signatures {
         let graph = &signature.graph;
         let describe = |side: &str, (at, (port, &value)): (usize, (&Port, &Value))| {
@@ -114,8 +99,8 @@ pub fn conversion(conversion: &Conversion, output: &Path, narrows_float64: bool)
         text.extend(signature.inputs.iter().zip(&graph.inputs).enumerate().map(|end| describe("input ", end)));
         text.extend(signature.outputs.iter().zip(&graph.outputs).enumerate().map(|end| describe("output", end)));
     }
-    text.extend(widening(&conversion.widened, narrows_float64));
-    text.extend(conversion.quantized.iter().flat_map(quantize::summary));
+    text.extend(widening(&conversion.widened, conversion.narrows_float64));
+    text.extend(conversion.quantized.iter().flat_map(quantization));
     if conversion.checks.is_empty() {
         text.push("not verified: --verify none".into());
     }

@@ -6,19 +6,19 @@ mod motifs;
 
 use std::path::Path;
 
+use crate::diagnostic::Diagnostics;
+use crate::engine::Device;
+use crate::import::{self, Selection, Source};
+use crate::ir::Port;
+use crate::legalize::OpCatalog;
+use crate::progress::Progress;
+use crate::runtimes::Target;
+use crate::tensor::files::PendingFile;
+use crate::tensor::{NamedTensors, Tensor, npz};
+use crate::verify::{self, Evaluator, Verdict};
 use anyhow::{Result, bail};
 use draft::Draft;
 use rayon::prelude::*;
-use tf2lite::diagnostic::Diagnostics;
-use tf2lite::engine::Device;
-use tf2lite::import::{self, Selection, Source};
-use tf2lite::ir::Port;
-use tf2lite::legalize::OpCatalog;
-use tf2lite::progress::Progress;
-use tf2lite::runtimes as target;
-use tf2lite::tensor::files::PendingFile;
-use tf2lite::tensor::{NamedTensors, Tensor, npz};
-use tf2lite::verify::{self, Evaluator, Verdict};
 
 /// A graph, and the names of its outputs.
 fn random_graph(seed: u64) -> (Draft, Vec<String>) {
@@ -55,9 +55,11 @@ fn save_answers(draft: &Draft, source: &Source, path: &Path) -> Result<()> {
         signature.inputs.iter().map(|port| format!("in/{}", port.name)).zip(inputs).collect();
     for (at, port) in signature.outputs.iter().enumerate() {
         let versions: Vec<Tensor> = runs.iter().map(|answers| answers[at].tensor.clone()).collect();
-        arrays.push((format!("out/{}", port.name), tf2lite::kernels::stack(&versions, 0)?));
+        arrays.push((format!("out/{}", port.name), crate::kernels::stack(&versions, 0)?));
     }
-    npz::write(path, &arrays)
+    let file = PendingFile::create(path)?;
+    npz::write_to(&file, &arrays)?;
+    file.keep()
 }
 
 /// Whether the graph was verified, and not merely converted.
@@ -67,14 +69,15 @@ fn check(seed: u64, folder: &Path) -> Result<bool> {
     let source = import::load(&path, &Selection { outputs, ..Selection::default() }, &OpCatalog)?;
     let file = PendingFile::create(&path.with_extension("tflite"))?;
     let options = verify::Options { devices: vec![Device::Cpu], ..verify::Options::default() };
-    let device = if seed % 4 == 3 { target::Device::Gpu } else { target::Device::Cpu };
-    let conversion = match tf2lite::convert(&source, &file, device, None, options, &Progress::default())
-        .map_err(|error| Diagnostics::from_error("", error))
-    {
-        Ok(conversion) => conversion,
-        Err(errors) if errors.0.iter().all(|error| error.code == "open-dimension") => return Ok(false),
-        Err(errors) => bail!(errors),
-    };
+    let target = if seed % 4 == 3 { Target::GPU } else { Target::CPU };
+    let conversion =
+        match crate::converter::pipeline::convert(&source, &file, target, None, options, &Progress::default())
+            .map_err(|error| Diagnostics::from_error("", error))
+        {
+            Ok(conversion) => conversion,
+            Err(errors) if errors.0.iter().all(|error| error.code == "open-dimension") => return Ok(false),
+            Err(errors) => bail!(errors),
+        };
     file.keep()?;
     if std::env::var_os("KEEP").is_some() {
         save_answers(&draft, &source, &path.with_extension("npz"))?;

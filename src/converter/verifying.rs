@@ -1,12 +1,10 @@
-//! The flags for running and verifying.
+//! The options for verifying.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 
-use super::outputs::check_not_an_input;
-use super::report;
 use crate::diagnostic::Diagnostic;
 use crate::engine::{Device, Precision};
 use crate::import::Source;
@@ -14,7 +12,9 @@ use crate::tensor::NamedTensors;
 use crate::tensor::npz::Arrays;
 use crate::verify;
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+/// Where a result is run to verify it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[non_exhaustive]
 pub enum Devices {
     Cpu,
     Gpu,
@@ -23,7 +23,7 @@ pub enum Devices {
 }
 
 impl Devices {
-    pub fn list(self, precision: Precision) -> Vec<Device> {
+    pub(crate) fn list(self, precision: Precision) -> Vec<Device> {
         match self {
             Self::Cpu => vec![Device::Cpu],
             Self::Gpu => vec![Device::Gpu(precision)],
@@ -31,17 +31,13 @@ impl Devices {
             Self::None => Vec::new(),
         }
     }
-
-    /// Parses one of `names`.
-    pub fn among(names: &[&'static str]) -> impl clap::builder::TypedValueParser<Value = Self> + use<> {
-        use clap::builder::TypedValueParser;
-        clap::builder::PossibleValuesParser::new(names.to_vec()).try_map(|name| Self::from_str(&name, false))
-    }
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Verifying")]
-pub struct CheckArgs {
+/// What a result is run on, and how close it must come.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[non_exhaustive]
+#[command(about = None, long_about = None, next_help_heading = "Verifying")]
+pub struct Verifying {
     /// Real inputs to verify on, as arrays named like the inputs, or a .npy for a single input
     /// [default: made to suit the graph]
     #[arg(long, value_name = "FILE.npz")]
@@ -52,28 +48,34 @@ pub struct CheckArgs {
     /// The arithmetic of the GPU
     #[arg(long, default_value = "f32")]
     pub precision: Precision,
-    /// Write the result, with the error layer by layer, as JSON or as one HTML page
-    #[arg(long, value_name = "FILE.json|FILE.html", value_parser = report::parse_path)]
-    pub report: Option<PathBuf>,
+    /// Compare layer by layer even where the outputs agree, as `--report` does
+    #[arg(skip)]
+    pub layers: bool,
 }
 
 fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|share: &f64| share.is_finite() && *share >= 0.0)
-        .ok_or("give a number from 0 up, such as 1e-3")
+    text.parse().ok().filter(is_tolerance).ok_or(GIVE_TOLERANCE)
 }
 
-impl CheckArgs {
+const GIVE_TOLERANCE: &str = "give a number from 0 up, such as 1e-3";
+
+fn is_tolerance(share: &f64) -> bool {
+    share.is_finite() && *share >= 0.0
+}
+
+impl Verifying {
     /// All but the data, which is read once the model's inputs are known.
-    pub fn options(&self, devices: Devices) -> Result<verify::Options> {
+    pub(crate) fn options(&self, devices: Devices) -> Result<verify::Options> {
+        if !self.tolerance.iter().all(is_tolerance) {
+            bail!(Diagnostic::new("bad-flag", "the tolerance is negative or not finite").help(GIVE_TOLERANCE));
+        }
         if self.precision == Precision::F16 && matches!(devices, Devices::Cpu | Devices::None) {
             bail!(
                 Diagnostic::new("bad-flag", "--precision f16 applies to the GPU alone")
                     .help("verify on `gpu` or `all`")
             );
         }
-        if devices == Devices::None && (self.data.is_some() || self.tolerance.is_some() || self.report.is_some()) {
+        if devices == Devices::None && (self.data.is_some() || self.tolerance.is_some() || self.layers) {
             let error =
                 Diagnostic::new("bad-flag", "--data, --tolerance and --report have no effect with --verify none");
             bail!(error.help("leave out one or the other"));
@@ -81,22 +83,15 @@ impl CheckArgs {
         Ok(verify::Options {
             devices: devices.list(self.precision),
             tolerance: self.tolerance,
-            layers: self.report.is_some(),
+            layers: self.layers,
             ..Default::default()
         })
     }
 
-    pub fn data_for(&self, source: &Source) -> Result<Option<NamedTensors>> {
+    pub(crate) fn data_for(&self, source: &Source) -> Result<Option<NamedTensors>> {
         let Some(path) = &self.data else { return Ok(None) };
         let signatures = source.signatures.iter().map(|own| (&own.inputs[..], &own.graph.inputs[..]));
         Arrays::open(path)?.for_signatures(signatures).map(Some).map_err(|error| blame_data(error, Some(path)))
-    }
-
-    /// Writes the report on `file`, if one was asked for.
-    pub fn report(&self, file: &Path, checks: &[verify::Check], source: &Source) -> Result<()> {
-        let Some(path) = &self.report else { return Ok(()) };
-        check_not_an_input(path, source.files.iter().chain(&self.data).chain([&file.to_owned()]))?;
-        report::write(path, file, checks)
     }
 }
 

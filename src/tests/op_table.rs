@@ -3,13 +3,13 @@
 use std::fmt::Write;
 use std::path::Path;
 
+use crate::diagnostic::join;
+use crate::import::Attr;
+use crate::ir::{Name, Op};
+use crate::legalize::{FAMILIES, TfOp};
+use crate::runtimes::Target;
+use crate::tensor::{DType, MAX_RANK, Tensor};
 use serde_json::Value;
-use tf2lite::diagnostic::join;
-use tf2lite::import::Attr;
-use tf2lite::ir::{Name, Op};
-use tf2lite::legalize::{FAMILIES, TfOp};
-use tf2lite::runtimes::Target;
-use tf2lite::tensor::{DType, MAX_RANK, Tensor};
 
 fn rows() -> impl Iterator<Item = TfOp> {
     FAMILIES.iter().flat_map(|family| family.1())
@@ -21,7 +21,7 @@ fn project_file(name: &str) -> std::path::PathBuf {
 
 fn ops_page() -> String {
     let mut page = String::from(
-        "# Supported ops\n\n<!-- Generated from the tables. Update it with `UPDATE_DOCS=1 cargo test --test op_table`. -->\n\n\
+        "# Supported ops\n\n<!-- Generated from the tables. Update it with `UPDATE_DOCS=1 cargo test --lib op_table`. -->\n\n\
          ## TensorFlow ops\n\nOps marked * convert only where their inputs are constant. Function calls, placeholders, \
          variables that keep their values and debugging ops are resolved while the model is read.\n",
     );
@@ -50,7 +50,7 @@ fn the_ops_page_is_current() {
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(&path, ops_page()).unwrap();
     }
-    assert!(std::fs::read_to_string(path).unwrap() == ops_page(), "run `UPDATE_DOCS=1 cargo test --test op_table`");
+    assert!(std::fs::read_to_string(path).unwrap() == ops_page(), "run `UPDATE_DOCS=1 cargo test --lib op_table`");
 }
 
 #[test]

@@ -1,11 +1,11 @@
-//! The program's signal handlers. The library installs none.
+//! The program's signal handlers.
 
-use crate::tensor::files;
+use tf2lite::cli;
 
 const INTERRUPTED: i32 = 130;
 
 pub fn install() {
-    files::before_first_temporary_name(clean_up_when_interrupted);
+    cli::before_first_temporary_name(clean_up_when_interrupted);
     // SAFETY: see `report_lost_mapping`.
     #[cfg(unix)]
     unsafe {
@@ -17,7 +17,7 @@ pub fn install() {
 fn clean_up_when_interrupted() {
     #[cfg(unix)]
     let ignored = Vec::from_iter([libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().filter(unix::is_ignored));
-    ctrlc::set_handler(|| files::with_temporary_names_removed(|| std::process::exit(INTERRUPTED))).unwrap_or_default();
+    ctrlc::set_handler(|| cli::with_temporary_names_removed(|| std::process::exit(INTERRUPTED))).unwrap_or_default();
     #[cfg(unix)]
     for signal in ignored {
         // SAFETY: this installs no code.
@@ -28,9 +28,7 @@ fn clean_up_when_interrupted() {
 #[cfg(unix)]
 mod unix {
     use libc::c_int;
-
-    use crate::diagnostic::Diagnostic;
-    use crate::tensor::files;
+    use tf2lite::cli;
 
     pub fn is_ignored(signal: &c_int) -> bool {
         // SAFETY: zeros are a valid `sigaction`, and with no new action the call only asks.
@@ -43,16 +41,12 @@ mod unix {
     /// SIGBUS comes from reading a mapped page that its file no longer has. The thread that gets it is therefore
     /// not inside the allocator or the lists of files, and may use them. It might be writing a message.
     pub extern "C" fn report_lost_mapping(_: c_int) {
-        files::with_temporary_names_removed(|| {
-            let error = files::check_inputs().err().unwrap_or_else(|| {
-                let error = Diagnostic::new("input-changed", "a file was cut short or lost while it was being read");
-                error.help("check the disk that holds the inputs, and run the command again").into()
-            });
-            let message = format!("{error}\n");
+        cli::with_temporary_names_removed(|| {
+            let message = cli::lost_mapping();
             // SAFETY: the message outlives the call.
             unsafe {
                 libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
-                libc::_exit(crate::cli::FAILURE.into())
+                libc::_exit(cli::FAILURE.into())
             }
         });
     }
@@ -74,7 +68,7 @@ mod tests {
         if let Some(folder) = std::env::var_os(FOLDER) {
             install();
             let beside = Path::new(&folder).join("out");
-            let _held = files::TemporaryName::make(&beside, |name| File::create(name)).unwrap();
+            let _held = cli::TemporaryName::make(&beside, |name| File::create(name)).unwrap();
             assert!(unix::is_ignored(&libc::SIGHUP));
             Command::new("sh").args(["-c", "kill -TERM $PPID"]).status().unwrap();
             std::thread::sleep(Duration::from_secs(30));

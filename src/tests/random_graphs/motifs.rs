@@ -2,10 +2,10 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use tf2lite::import::Attr;
-use tf2lite::tensor::{DType, Tensor};
+use crate::import::Attr;
+use crate::tensor::{DType, Tensor};
 
-use crate::draft::{Draft, Id, dtype_attr, ints_attr};
+use super::draft::{Draft, Id, dtype_attr, ints_attr};
 
 pub type Motif = fn(&mut Draft, Id) -> Option<Id>;
 

@@ -1,0 +1,62 @@
+//! The steps from TensorFlow's graphs to a checked file.
+
+use anyhow::Result;
+
+use super::Report;
+use crate::export::{self, fit, guards};
+use crate::import::Source;
+use crate::ir::Model;
+use crate::ir::analysis::Inputs;
+use crate::progress::Progress;
+use crate::runtimes::Target;
+use crate::tensor::DType;
+use crate::tensor::files::PendingFile;
+use crate::{legalize, optimize, quantize, tflite, verify};
+
+/// Gives graphs that the runtimes take, and the float types whose arithmetic they do in float32.
+pub fn translate(
+    source: &Source,
+    target: &Target,
+    quantizing: Option<&quantize::Options>,
+    progress: &Progress,
+) -> Result<(Model, Vec<DType>)> {
+    let is_calibrated = quantizing.is_some_and(|options| options.mode.integers().is_some());
+    let inputs = if is_calibrated { Inputs::Calibrated } else { Inputs::Any };
+
+    let model = progress.stage("lowering", || legalize::lower_model(source))?;
+    let model = fit::float64::settle(source, model, target)?;
+    let model = quantize::keep_trained_ranges(model, quantizing)?;
+    let model = progress.stage("optimizing", || model.with_graphs(|graph| optimize::optimize_graph(graph, target)))?;
+    let widened = fit::widened_dtypes(&model.graphs(), target);
+    let model = progress.stage("guarding", || model.with_graphs(|graph| guards::guard(graph, target, inputs)))?;
+    let model = progress.stage("fitting", || export::prepare(model, target))?;
+    Ok((model, widened))
+}
+
+/// Writes `file`, and verifies what is read back from it. The report's checks are yet to be judged.
+pub fn convert(
+    source: &Source,
+    file: &PendingFile,
+    target: &Target,
+    quantizing: Option<&quantize::Options>,
+    mut checking: verify::Options,
+    progress: &Progress,
+) -> Result<Report> {
+    let (mut model, widened) = translate(source, target, quantizing, progress)?;
+    let mut quantized = None;
+    if let Some(options) = quantizing {
+        let outcome = progress.stage("quantizing", || quantize::quantize(&mut model, options, target, progress))?;
+        model = export::prepare_quantized(model, target)?;
+        checking.samples = outcome.samples.clone();
+        quantized = Some(outcome);
+    }
+    export::check(&model, target)?;
+    let size = progress.stage("writing", || file.write(|out| tflite::write(&model, out)))?;
+    file.start_sync()?;
+    let mut checks = Vec::new();
+    if !checking.devices.is_empty() {
+        checks = progress.stage("verifying", || verify::verify(source, tflite::read(&file.contents()?)?, &checking))?;
+    }
+    let warnings = super::quantizing::idle_ranges(quantizing, source);
+    Ok(Report { size, checks, warnings, model, widened, narrows_float64: source.narrows_float64, quantized })
+}
