@@ -57,9 +57,9 @@ pub mod internals {
     pub use crate::engine::Device;
     #[cfg(fuzzing)]
     pub use crate::import::source_of_module;
-    pub use crate::import::{Selection, Source, load, outline};
+    pub use crate::import::{Selection, Source, outline};
     pub use crate::ir::{Graph, Type};
-    pub use crate::legalize::OpCatalog;
+    pub use crate::legalize::{OpCatalog, load};
     pub use crate::progress::Progress;
     pub use crate::runtimes::Target;
     pub use crate::tensor::Tensor;

@@ -47,7 +47,7 @@ def facts(op: str) -> dict[str, Any]:
 
 def main() -> None:
     listed = (HERE.parent / "docs/ops.md").read_text().split("## TFLite builtins")[0]
-    lines = [f' "{op}": {json.dumps(facts(op))}' for op in sorted(re.findall(r"`([\w.]+)`", listed))]
+    lines = [f' "{op}": {json.dumps(facts(op))}' for op in sorted(re.findall(r"`(\w+)`", listed))]
     (HERE / "op_facts.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 

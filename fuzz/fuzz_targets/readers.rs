@@ -74,7 +74,7 @@ fn translate(source: Source) {
 fn graph(bytes: &[u8]) {
     let (path, selection) = (written("model", bytes), Selection::default());
     if internals::outline(&path, &selection, &OpCatalog).is_ok() {
-        internals::load(&path, &selection, &OpCatalog).into_iter().for_each(translate);
+        internals::load(&path, &selection).into_iter().for_each(translate);
     }
 }
 
@@ -89,7 +89,7 @@ fn checkpoint(bytes: &[u8]) {
     seal_blocks(&mut index);
     let checkpoint = Some(written("weights.index", &index));
     let selection = Selection { outputs: vec!["y".into()], checkpoint, skips_checksums: true, ..Selection::default() };
-    internals::load(&MODEL, &selection, &OpCatalog).into_iter().for_each(translate);
+    internals::load(&MODEL, &selection).into_iter().for_each(translate);
 }
 
 fn seal_blocks(index: &mut [u8]) -> Option<()> {

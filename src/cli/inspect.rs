@@ -15,7 +15,7 @@ use crate::converter::summary::lines;
 use crate::diagnostic::{Diagnostic, Diagnostics, counted, join};
 use crate::import::{self, Outline, OutlinedPort, OutlinedSignature, Selection};
 use crate::ir::{Model, Port, Signature, Type, Value};
-use crate::legalize::OpCatalog;
+use crate::legalize::{self, OpCatalog};
 use crate::progress::Progress;
 use crate::runtimes::{Device, Target};
 use crate::tensor::files;
@@ -72,7 +72,7 @@ fn of_source(args: &ModelArgs, device: Device) -> Result<Findings> {
         (Progress::on_terminal(), Selection { skips_checksums: true, ..args.reading.selection()? });
     let outline = progress.stage("reading", || import::outline(&args.model, &selection, &OpCatalog));
     let mut outline = outline.map_err(|error| args.blame(error))?;
-    let (converted, problems) = match import::load(&args.model, &selection, &OpCatalog)
+    let (converted, problems) = match legalize::load(&args.model, &selection)
         .and_then(|source| Ok(pipeline::translate(&source, Target::of(device), None, &progress)?.0))
     {
         Ok(model) => {

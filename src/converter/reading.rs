@@ -7,8 +7,8 @@ use anyhow::{Result, bail};
 
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::dump::{Dump, is_dump};
-use crate::import::{self, Fallbacks, Layout, Order, Selection, Source};
-use crate::legalize::OpCatalog;
+use crate::import::{Fallbacks, Layout, Order, Selection, Source};
+use crate::legalize;
 use crate::tensor::files;
 use crate::tflite;
 
@@ -106,7 +106,7 @@ impl Reading {
 
     /// `--like` may name the `output`, which then is not among the files read: it cannot depend on itself.
     pub(crate) fn load(&self, model: &Path, output: Option<&Path>) -> Result<Source> {
-        let mut source = import::load(model, &self.selection()?, &OpCatalog).map_err(|error| blame(error, model))?;
+        let mut source = legalize::load(model, &self.selection()?).map_err(|error| blame(error, model))?;
         source
             .files
             .extend(self.like.clone().filter(|like| Some(files::resolved(like)) != output.map(files::resolved)));

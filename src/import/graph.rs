@@ -152,9 +152,6 @@ pub trait Catalog: Sync {
     /// Whether the op is known to be one of TensorFlow's own.
     fn is_stock_op(&self, op: &str) -> bool;
 
-    /// The type of the graph's only output, if it can be worked out.
-    fn output_type(&self, graph: &Graph) -> Option<Type>;
-
     /// The only output of a graph without inputs, if it is the same on every run and can be worked out.
     fn output_value(&self, graph: &Graph) -> Option<Tensor>;
 }

@@ -20,18 +20,20 @@ fn is_called(port: &Port, name: &str) -> bool {
     port.name == name || Reference::parse(&port.tensor_name) == Reference::parse(name)
 }
 
-/// The type of the input `end`, which replaces an output of `node`. `infer` works it out from the nodes before.
-pub fn input_type(
-    model: &Model,
-    selection: &Selection,
-    (end, output): &(End, usize),
-    node: &NodeDef,
-    infer: impl FnOnce() -> Option<Type>,
-) -> Result<Type> {
-    let name = &end.port.name;
+/// As much of an input's type as is stated.
+pub struct Stated {
+    pub name: String,
+    sizes: Option<Vec<i64>>,
+    code: Option<i32>,
+    /// The dtype that the node suggests, for when nothing better is known.
+    likely_code: Option<i32>,
+}
+
+/// What is stated of the input `end`, which replaces an output of `node`.
+pub fn stated(model: &Model, selection: &Selection, (end, output): &(End, usize), node: &NodeDef) -> Result<Stated> {
     let given = given_shape(selection, &end.port);
     let in_signature = || end.declared.tensor_shape.as_ref()?.sizes();
-    let mut sizes = given.map(|(_, sizes)| sizes.clone()).or_else(in_signature).or(noted_shape(model, node, *output)?);
+    let sizes = given.map(|(_, sizes)| sizes.clone()).or_else(in_signature).or(noted_shape(model, node, *output)?);
     let mut code = Some(end.declared.dtype).filter(|&code| code != 0);
     if node.op.starts_with("Placeholder") {
         if *output != 0 {
@@ -39,20 +41,29 @@ pub fn input_type(
         }
         code = code.or(node.attribute("dtype")?.r#type);
     }
-    if let Some(inferred) = (sizes.is_none() || code.is_none()).then(infer).flatten() {
-        sizes = sizes.or(Some(inferred.sizes()));
-        code = code.or(Some(inferred.dtype.tensorflow_code()));
+    Ok(Stated { name: end.port.name.clone(), sizes, code, likely_code: noted_dtype(node, *output)? })
+}
+
+impl Stated {
+    pub fn is_whole(&self) -> bool {
+        self.sizes.is_some() && self.code.is_some()
     }
-    let Some(code) = code.or(noted_dtype(node, *output)?) else {
-        let error = Diagnostic::new("unknown-type", format!("the element type of input `{name}` is not known"));
-        bail!(error.help("start the graph at a later node with --inputs"));
-    };
-    let Some(sizes) = sizes else {
-        let error = Diagnostic::new("unknown-shape", format!("input `{name}` has no shape"));
-        bail!(error.help(format!("give one with `--shape {name}=1,224,224,3`")));
-    };
-    element_count(&sizes.iter().map(|&size| size.max(1) as usize).collect::<Vec<_>>())?;
-    Ok(Type::declared(data_dtype(code)?, &sizes))
+
+    /// The type, with what is not stated taken from the one that the nodes before the input give it.
+    pub fn completed(self, inferred: Option<Type>) -> Result<Type> {
+        let name = self.name;
+        let Some(code) = self.code.or(inferred.as_ref().map(|ty| ty.dtype.tensorflow_code())).or(self.likely_code)
+        else {
+            let error = Diagnostic::new("unknown-type", format!("the element type of input `{name}` is not known"));
+            bail!(error.help("start the graph at a later node with --inputs"));
+        };
+        let Some(sizes) = self.sizes.or(inferred.as_ref().map(Type::sizes)) else {
+            let error = Diagnostic::new("unknown-shape", format!("input `{name}` has no shape"));
+            bail!(error.help(format!("give one with `--shape {name}=1,224,224,3`")));
+        };
+        element_count(&sizes.iter().map(|&size| size.max(1) as usize).collect::<Vec<_>>())?;
+        Ok(Type::declared(data_dtype(code)?, &sizes))
+    }
 }
 
 pub fn noted_shape(model: &Model, node: &NodeDef, output: usize) -> Result<Option<Vec<i64>>> {

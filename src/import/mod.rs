@@ -21,6 +21,7 @@ mod outline;
 mod outside;
 mod proto;
 mod prune;
+mod reading;
 mod replicas;
 mod request;
 mod stand_in;
@@ -41,12 +42,14 @@ pub use foreign::Foreign;
 pub use graph::{
     Attr, Catalog, Dataflow, Edge, Fallbacks, Graph, Node, STAND_IN_PREFIX, Selection, Signature, Source, passes_on,
 };
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub use mlir::standalone::source_of_module;
 use model::Model;
 use order::Arranger;
 pub use order::{Layout, Order, SignatureLayout, positions_of_tensors};
 pub use outline::{Outline, OutlinedPort, OutlinedSignature, outline};
+pub use reading::Reading;
+use reading::UntypedInput;
 use request::{End, Request, is_placeholder};
 use rustc_hash::FxHashSet;
 use steps::Step;
@@ -56,13 +59,22 @@ use variables::{VariableId, Variables};
 
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::ir::{Name, Port, Type};
+use crate::tensor::DType;
 
 /// Reads the selected part of the model at `path`. It fails with [`Diagnostics`].
-pub fn load(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Source> {
-    read(path, selection, catalog).map_err(|error| Diagnostics::from_error("bad-model", error).in_file(path).into())
+pub fn read(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Reading> {
+    read_model(path, selection, catalog).map_err(|error| in_model(error, path))
 }
 
-fn read(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Source> {
+fn in_model(error: anyhow::Error, path: &Path) -> anyhow::Error {
+    Diagnostics::from_error("bad-model", error).in_file(path).into()
+}
+
+fn at_input(error: anyhow::Error, node: &Name) -> anyhow::Error {
+    Diagnostic::from_error("bad-input", error).at_node(node).into()
+}
+
+fn read_model(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Reading> {
     let mut storage = Storage::default();
     storage.skips_checksums = selection.skips_checksums;
     let opened = open::open(path, selection.tags.as_deref(), &mut storage)?;
@@ -86,7 +98,7 @@ fn read(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Sou
     inputs::check_shapes(selection, &inputs)?;
 
     let is_frozen = !cuts.iter().flat_map(|cut| &cut.body.steps).any(|step| step.writes);
-    let mut importer = Importer { model: &model, selection, catalog, variables, is_frozen };
+    let mut importer = Importer { model: &model, selection, catalog, variables, is_frozen, untyped: Vec::new() };
     let signatures = gather(cuts.into_iter().map(|cut| {
         let request = cut.request;
         let signature = Signature {
@@ -100,7 +112,7 @@ fn read(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Sou
     if selection.checkpoint.is_some() {
         importer.variables.check_checkpoint_is_used()?;
     }
-    Ok(Source {
+    let source = Source {
         notes: signatures
             .iter()
             .filter_map(|(request, signature)| order::doubt(selection, request, signature))
@@ -110,7 +122,8 @@ fn read(path: &Path, selection: &Selection, catalog: &dyn Catalog) -> Result<Sou
         declared: model.declared(),
         fallbacks: selection.fallbacks,
         narrows_float64: selection.narrows_float64,
-    })
+    };
+    Ok(Reading { path: path.into(), source, untyped: importer.untyped })
 }
 
 /// All the results, or all their errors.
@@ -128,15 +141,13 @@ struct Importer<'m> {
     variables: Variables<'m>,
     /// Whether no signature writes anything, so that every variable is a constant.
     is_frozen: bool,
+    untyped: Vec<UntypedInput>,
 }
 
 impl Importer<'_> {
     fn graph(&mut self, cut: Cut) -> Result<Graph> {
         let inputs = gather(cut.inputs.iter().zip(&cut.body.steps).map(|(input, step)| {
-            let (model, selection) = (self.model, self.selection);
-            let infer = || (!is_placeholder(step.node)).then(|| self.infer(cut.request, &input.0))?;
-            let ty = inputs::input_type(model, selection, input, step.node, infer);
-            Ok(ty.map_err(|error| Diagnostic::from_error("bad-input", error).at_node(&step.name))?)
+            self.input_type(cut.request, input, step).map_err(|error| at_input(error, &step.name))
         }))?;
         let mut variables = cut.body.all_steps();
         variables.retain(|step| effects::is_variable(step.node) && step.runs_node());
@@ -163,8 +174,18 @@ impl Importer<'_> {
         Ok((step.op, vec![name()?, value, ("shape".into(), Attr::Shape(sizes))]))
     }
 
-    /// The type of an input that is cut from the middle of the graph, from the nodes before it.
-    fn infer(&mut self, request: &Request, input: &End) -> Option<Type> {
+    /// Gives a stand-in for a type that only the nodes before the input tell, and leaves those to the caller.
+    fn input_type(&mut self, request: &Request, input: &(End, usize), step: &Step) -> Result<Type> {
+        let stated = inputs::stated(self.model, self.selection, input, step.node)?;
+        let is_open = !stated.is_whole() && !is_placeholder(step.node);
+        let Some(before) = is_open.then(|| self.graph_before(request, &input.0)).flatten() else {
+            return stated.completed(None);
+        };
+        self.untyped.push(UntypedInput { signature: request.key.clone(), node: step.name.clone(), stated, before });
+        Ok(Type::fixed(DType::F32, &[]))
+    }
+
+    fn graph_before(&mut self, request: &Request, input: &End) -> Option<Graph> {
         let before = Request {
             outputs: vec![input.clone()],
             whole: request.whole.clone(),
@@ -172,7 +193,6 @@ impl Importer<'_> {
             wants_only_types: true,
             ..Request::default()
         };
-        let graph = self.graph(Cut::new(self.model, self.catalog, &before).ok()?).ok()?;
-        self.catalog.output_type(&graph)
+        self.graph(Cut::new(self.model, self.catalog, &before).ok()?).ok()
     }
 }

@@ -162,6 +162,7 @@ impl Builder {
         }
         Ok(Some(match (op, types.first().and_then(Type::fixed_shape)) {
             (_, Some(shape)) if op.is_reshape() => vec![constants[0].reshaped(&shape)?],
+            (Op::BroadcastTo(_), Some(shape)) => vec![constants[0].broadcast_to(&shape)],
             (Op::Transpose(_), Some(shape)) => {
                 vec![constants[0].transposed(&kernels::permutation(&constants[1].tensor().to_ints()?, shape.len())?)]
             }

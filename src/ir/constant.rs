@@ -1,4 +1,4 @@
-//! Constants. Transposes, reshapes, scales and shifts of weights are recorded, and applied on the way to the file.
+//! Constants. Moves, broadcasts, scales and shifts of weights are recorded, and applied on the way to the file.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -117,7 +117,7 @@ impl Constant {
     }
 
     pub fn len(&self) -> usize {
-        self.0.stored.len()
+        self.0.shape.iter().product()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -138,6 +138,19 @@ impl Constant {
         };
         let shape = view.shape();
         Self::new(stored, view, Vec::new(), shape, self.steps().map(|steps| steps.transposed(order)))
+    }
+
+    /// Its shape must broadcast to `shape`.
+    pub fn broadcast_to(&self, shape: &[usize]) -> Self {
+        let stored = self.repeated().unwrap_or_else(|| self.tensor());
+        Self::new(stored.clone(), View::broadcast(stored.shape(), shape), Vec::new(), shape.to_vec(), None)
+    }
+
+    /// The tensor of another shape that it was broadcast from, if there is one.
+    pub fn repeated(&self) -> Option<&Tensor> {
+        let Recipe { stored, view, changes, shape, .. } = &*self.0;
+        let may_be = stored.shape() != shape && changes.is_empty() && !self.is_empty() && view.shape() == *shape;
+        (may_be && *view == View::broadcast(stored.shape(), shape)).then_some(stored)
     }
 
     /// A float32 constant times one factor for each position along `axis`, or times one for all.
@@ -350,6 +363,17 @@ mod tests {
         for shape in [&[3, 1][..], &[1, 2, 3, 50], &[0]] {
             assert!(constant.combined(Arithmetic::Add, &drawn(shape).into()).is_none(), "{shape:?}");
         }
+    }
+
+    #[test]
+    fn a_broadcast_is_known_until_its_elements_move() {
+        let row = Tensor::vector(vec![1, 2]);
+        let square = Constant::from(row.clone()).broadcast_to(&[1, 2]).broadcast_to(&[2, 2]);
+        assert_eq!(square.repeated(), Some(&row));
+        assert_eq!(square.tensor(), &Tensor::new([2, 2], vec![1, 2, 1, 2]));
+        assert_eq!(square.transposed(&[1, 0]).tensor(), &Tensor::new([2, 2], vec![1, 1, 2, 2]));
+        assert_eq!(square.transposed(&[1, 0]).repeated(), None);
+        assert_eq!(square.reshaped(&[4, 1]).unwrap().repeated(), None);
     }
 
     #[test]

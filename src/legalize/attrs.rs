@@ -1,15 +1,19 @@
 //! Reads a node's attributes, and notes which ones were asked for.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail};
 
 use crate::diagnostic::quoted_list;
-use crate::import::Attr;
+use crate::import::{Attr, Graph};
 use crate::ir::Name;
 use crate::tensor::{DType, Tensor};
 
 pub struct Attrs<'a> {
     given: &'a [(Name, Attr)],
     asked: Vec<&'static str>,
+    /// The node's regions.
+    pub bodies: &'a [Arc<Graph>],
 }
 
 /// A Rust type that some attributes can be read as.
@@ -58,7 +62,7 @@ impl<T: FromAttr> FromAttr for Vec<T> {
 
 impl<'a> Attrs<'a> {
     pub fn new(given: &'a [(Name, Attr)]) -> Self {
-        Self { given, asked: Vec::new() }
+        Self { given, asked: Vec::new(), bodies: &[] }
     }
 
     pub fn optional<T: FromAttr>(&mut self, name: &'static str) -> Result<Option<T>> {

@@ -8,7 +8,7 @@ use super::faults::{Cause, Fault, Faults};
 use super::flow::{self, Item, Resources, Scope};
 use super::{Op, Structure, TfOp, find, foreign, gradients};
 use crate::diagnostic::{Diagnostic, Diagnostics, join};
-use crate::import::{Catalog, Edge, Fallbacks, Graph, Node, Source, passes_on};
+use crate::import::{Edge, Fallbacks, Graph, Node, Source, passes_on};
 use crate::ir::{self, Builder, Effect, Type, Value, Values};
 use crate::kernels::{self, Detection};
 use crate::tensor::Tensor;
@@ -40,33 +40,10 @@ pub fn lower_model(source: &Source) -> Result<ir::Model> {
     }
 }
 
-/// Answers the importer's questions from the op table.
-pub struct OpCatalog;
-
-impl Catalog for OpCatalog {
-    fn output_names(&self, op: &str) -> &[&'static str] {
-        find(op).map_or(&[], |row| row.outputs)
-    }
-
-    fn is_stock_op(&self, op: &str) -> bool {
-        find(op).is_some() || foreign::is_in_flex(op)
-    }
-
-    fn output_type(&self, graph: &Graph) -> Option<Type> {
-        let lowered = Lowering::new(&Source::default(), true).entry_point(graph).ok()?;
-        Some(lowered[*lowered.outputs.first()?].ty.clone())
-    }
-
-    fn output_value(&self, graph: &Graph) -> Option<Tensor> {
-        let (source, mut held) = (Source::default(), Vec::<Vec<Tensor>>::new());
-        let read = |held: &[Vec<Tensor>], edge: &Edge| held.get(edge.node)?.get(edge.output).cloned();
-        for node in &graph.nodes {
-            let op = find(&node.op).filter(|row| row.effect == Effect::Pure)?.read_node(node, &source).ok()?;
-            let inputs: Vec<Tensor> = node.inputs.iter().map(|edge| read(&held, edge)).collect::<Option<_>>()?;
-            held.push(kernels::portably(|| op.eval(&inputs)).ok()?);
-        }
-        read(&held, graph.outputs.first()?)
-    }
+/// The type of a graph's only output, if it can be worked out.
+pub fn output_type(graph: &Graph) -> Option<Type> {
+    let lowered = Lowering::new(&Source::default(), true).entry_point(graph).ok()?;
+    Some(lowered[*lowered.outputs.first()?].ty.clone())
 }
 
 pub type Items = SmallVec<[Item; 1]>;

@@ -5,6 +5,7 @@ mod faults;
 mod flow;
 mod foreign;
 mod gradients;
+mod load;
 mod lower;
 mod op;
 mod ops;
@@ -12,8 +13,9 @@ mod registry;
 mod structure;
 
 pub use attrs::{Attrs, DeclaredShape};
-pub use lower::{OpCatalog, lower_model};
-pub use op::{Op, TfOp, no_attrs, operands};
+pub use load::{OpCatalog, load};
+pub use lower::lower_model;
+pub use op::{Op, Repeated, TfOp, no_attrs, operands};
 #[cfg(test)]
 pub use ops::FAMILIES;
 pub use registry::find;

@@ -15,12 +15,30 @@ pub trait Op: Send + Sync {
     /// TensorFlow's meaning on concrete tensors. It never goes through `lower` or the IR's operators.
     fn eval(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
 
+    /// What `eval` gives, without the copies, if the op does nothing but repeat elements.
+    fn eval_repeated(&self, _inputs: &[Tensor]) -> Result<Option<Repeated>> {
+        Ok(None)
+    }
+
     /// Emits operators with that meaning. If it fails on constant inputs, `eval` gives the result.
     fn lower(&self, b: &mut Builder, inputs: &[Value]) -> Result<Values>;
 
-    /// Set if the op is more than a function of tensors. Neither method above then applies.
+    /// Set if the op is more than a function of tensors. No method above then applies.
     fn structure(&self) -> Option<&Structure> {
         None
+    }
+}
+
+/// A tensor of `shape`, held as `elements` that broadcast to it.
+#[derive(Clone)]
+pub struct Repeated {
+    pub elements: Tensor,
+    pub shape: Vec<usize>,
+}
+
+impl Repeated {
+    pub fn whole(&self) -> Result<Tensor> {
+        kernels::broadcast_to(&self.elements, &self.shape)
     }
 }
 
@@ -49,6 +67,8 @@ pub struct TfOp {
     pub lowers: bool,
     /// Whether output 0 has the type of input 0, which tells the type of a graph cut after an op with no lowering.
     pub keeps_type: bool,
+    /// Whether it works element by element on operands of one shape, and `eval` may be given their repeated elements.
+    pub broadcasts: bool,
 }
 
 /// One output, or several.
@@ -108,7 +128,16 @@ impl<A: Send + Sync> Op for Functions<A> {
 
 impl TfOp {
     fn new(name: &'static str, read: Reader) -> Self {
-        Self { name, read, ignored: &[], outputs: &[], effect: Effect::Pure, lowers: true, keeps_type: false }
+        Self {
+            name,
+            read,
+            ignored: &[],
+            outputs: &[],
+            effect: Effect::Pure,
+            lowers: true,
+            keeps_type: false,
+            broadcasts: false,
+        }
     }
 
     fn from_functions<A: Send + Sync + 'static>(

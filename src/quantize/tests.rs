@@ -4,13 +4,13 @@ use std::path::Path;
 
 use super::*;
 use crate::engine::Device;
-use crate::import::{self, Selection};
+use crate::import::Selection;
 use crate::ir::{Builder, Type, tfl};
 use crate::kernels::{self, Quantization};
 
 fn quantized_convnet(options: &Options) -> Graph {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/models/convnet/model");
-    let source = import::load(&path, &Selection::default(), &crate::legalize::OpCatalog).unwrap();
+    let source = crate::legalize::load(&path, &Selection::default()).unwrap();
     let progress = Progress::default();
     let mut model = crate::converter::pipeline::translate(&source, Target::CPU, Some(options), &progress).unwrap().0;
     quantize(&mut model, options, Target::CPU, &progress).unwrap();

@@ -86,7 +86,7 @@ fn definitions() -> Value {
 #[test]
 fn outputs_have_tensorflows_names() {
     let definitions = definitions();
-    let wrong = rows().filter(|row| {
+    let wrong = rows().filter(|row| !row.name.starts_with("stablehlo.")).filter(|row| {
         let facts = definitions.get(row.name).unwrap_or_else(|| panic!("run testdata/op_facts.py to add {}", row.name));
         let names = facts["outputs"].as_array().unwrap();
         names.len() > 1 && row.outputs.get(..names.len()).is_none_or(|own| *names != own)

@@ -7,7 +7,17 @@ use crate::ir::{Effect, Op};
 
 /// Whether the op's results follow from the shapes of its operands alone.
 pub fn reads_only_shapes(op: &str) -> bool {
-    matches!(op, "Shape" | "ShapeN" | "Size" | "Rank" | "ZerosLike" | "OnesLike" | "TensorListLength")
+    matches!(
+        op,
+        "Shape"
+            | "ShapeN"
+            | "Size"
+            | "Rank"
+            | "ZerosLike"
+            | "OnesLike"
+            | "TensorListLength"
+            | "stablehlo.get_dimension_size"
+    )
 }
 
 /// Whether there are inputs, but no output depends on them, on their shapes, on state or on chance.

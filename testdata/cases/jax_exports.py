@@ -152,6 +152,99 @@ def jax_flow(folder: Path) -> Case:
     return signatures(folder, functions)
 
 
+@case
+def jax_ops(folder: Path) -> Case:
+    """The ops and the forms of regions that the other cases lack."""
+    x, n = floats(4, 6), ints(4, 6, low=-40, high=40)
+
+    def functions(x: Array) -> Any:
+        size = jnp.abs(x) + 0.5
+        angles = jnp.sin(x), jnp.cos(x), jnp.tan(x / 4), jnp.arctan2(x, x[::-1])
+        powers = jnp.expm1(x), jnp.log1p(size), jnp.sqrt(size), lax.rsqrt(size), size**x
+        return angles, powers, jnp.floor(x), jnp.ceil(x), jnp.isfinite(1 / jnp.floor(x)), lax.erfc(x)
+
+    def bits(x: Array, n: Array) -> Any:
+        small, far = n.astype("int8"), jnp.abs(n).astype("uint32")
+        shifts = small >> small, lax.shift_right_logical(small, small), lax.shift_right_arithmetic(far << 27, far)
+        flags = lax.max(n > 0, x > 0), lax.min(n > 0, x > 0), (n > 0) ^ (x > 0), ~(n > 0), jnp.all(n > -30, 0)
+        return shifts, flags, n | 9, lax.population_count(n), lax.bitcast_convert_type(x, "int32"), jnp.sign(n)
+
+    def spectra(x: Array) -> Any:
+        z = lax.complex(x, x[::-1])
+        return jnp.fft.fft(z).real, jnp.fft.ifft2(z).imag, jnp.fft.irfft(z), jnp.abs(z)
+
+    def regions(x: Array, n: Array) -> Any:
+        few = n % 3
+        totals = jnp.prod(x, (0, 1)), jnp.min(n, 0), n.sum(1), lax.reduce(x, 0.25, lax.max, [1])
+        picked = jnp.argmax(few, 0), jnp.argmin(few[:, :5], 1), jnp.argmax(x[:1], 0), x.at[few[0]].min(0.1)
+        ordered = lax.sort((few, x), 1, num_keys=1), jnp.argsort(n > 0), jnp.argsort(jnp.round(x).astype("float16"))
+        pooled = lax.reduce_window(n, np.int32(0), lax.add, (3, 5), (1, 2), "SAME")
+        return totals, picked, ordered, pooled
+
+    def on_constants(x: Array) -> Any:
+        """No builtin serves these regions, so they are worked out during conversion."""
+        keys, ties = jnp.asarray(n[:, :5] % 4), jnp.asarray(n[:, 1:] % 7)
+        mixed = lax.reduce(keys, np.int32(0), lax.bitwise_xor, [1])
+        return x[:, :5] + lax.sort((keys, ties), 1, num_keys=2)[1] * mixed[:, None] + ties.at[keys[0]].multiply(2)
+
+    def updates(x: Array, n: Array) -> Any:
+        window = lax.dynamic_slice(x, (n[0, 0], 2), (2, 3))
+        return lax.dynamic_update_slice(x, -window, (1, n[0, 1]))
+
+    def any_size(x: Array) -> Any:
+        moved = jnp.pad(x, [(1, 0), (0, 2)]), x[:, np.array([4, 0])], lax.slice(x, (1, 1), x.shape, (1, 2))
+        return moved, jnp.argmax(x, 0), jnp.argmin(x[::2], 0), lax.top_k(lax.optimization_barrier(x).T, x.shape[0])
+
+    def rare(x: Array) -> Any:
+        with mlir.make_ir_context():
+            module = stablehlo.serialize_portable_artifact(ir.Module.parse(RARE_OPS), "1.13.0")
+        dtypes, shapes = [tf.float32] * 5 + [tf.bool], [[4, 6]] * 2 + [[10, 5], [1, 4, 3], [6, 3, 4], [4, 6]]
+        return xla.call_module([x], version=9, module=module, Tout=dtypes, Sout=shapes, platforms=["CPU"])
+
+    functions_by_key = {
+        "functions": exported(functions, x),
+        "bits": exported(bits, x, n),
+        "spectra": exported(spectra, x),
+        "regions": exported(regions, x, n),
+        "any_size": exported(any_size, x, shapes=["b, _"], again=[[floats(7, 6)]]),
+        "on_constants": exported(on_constants, x),
+        "updates": exported(updates, x, n),
+        "rare": Function(rare, x),
+    }
+    return signatures(folder, functions_by_key)
+
+
+# What JAX writes seldom or never.
+RARE_OPS = """
+!x = tensor<4x6xf32>
+func.func @main(%given: !x) -> (!x, !x, tensor<10x5xf32>, tensor<1x4x3xf32>, tensor<6x3x4xf32>, tensor<4x6xi1>) {
+  %shared = stablehlo.custom_call @Sharding(%given) {mhlo.sharding = "{replicated}"} : (!x) -> !x
+  %x = stablehlo.custom_call @LayoutConstraint(%shared)
+    {operand_layouts = [dense<[1, 0]> : tensor<2xindex>], result_layouts = [dense<[1, 0]> : tensor<2xindex>]}
+    : (!x) -> !x
+  %logistic = stablehlo.logistic %x : !x
+  %tan = stablehlo.custom_call @mhlo.tan(%logistic) {mhlo.attributes = {}, mhlo.version = 1 : i64} : (!x) -> !x
+  %zero = stablehlo.constant dense<0.0> : tensor<f32>
+  %one = stablehlo.constant dense<1.0> : tensor<f32>
+  %clamped = stablehlo.clamp %zero, %x, %one : (tensor<f32>, !x, tensor<f32>) -> !x
+  %low = stablehlo.constant dense<[1, -1]> : tensor<2xi32>
+  %high = stablehlo.constant dense<[2, 0]> : tensor<2xi32>
+  %between = stablehlo.constant dense<[1, 0]> : tensor<2xi32>
+  %padded = stablehlo.dynamic_pad %x, %one, %low, %high, %between
+    : (!x, tensor<f32>, tensor<2xi32>, tensor<2xi32>, tensor<2xi32>) -> tensor<10x5xf32>
+  %line = stablehlo.reshape %x : (!x) -> tensor<6x1x4xf32>
+  %filter = stablehlo.reshape %tan : (!x) -> tensor<3x2x4xf32>
+  %convolved = stablehlo.convolution(%line, %filter) dim_numbers = [0, b, f]x[o, 0, i]->[b, 0, f],
+    window = {pad = [[-1, 0]], reverse = [true]} {batch_group_count = 1 : i64, feature_group_count = 1 : i64}
+    : (tensor<6x1x4xf32>, tensor<3x2x4xf32>) -> tensor<1x4x3xf32>
+  %crossed = stablehlo.broadcast_in_dim %x, dims = [2, 0] : (!x) -> tensor<6x3x4xf32>
+  %negated = stablehlo.negate %x : !x
+  %before = stablehlo.compare LT, %negated, %x, TOTALORDER : (!x, !x) -> tensor<4x6xi1>
+  return %tan, %clamped, %padded, %convolved, %crossed, %before
+    : !x, !x, tensor<10x5xf32>, tensor<1x4x3xf32>, tensor<6x3x4xf32>, tensor<4x6xi1>
+}
+"""
+
 MODULE = """
 func.func @main(%x: tensor<2x3xf32>, %flag: tensor<i1>) -> tensor<2xf32> {
   %v = stablehlo.constant dense<[1.5, 0.25]> : tensor<2xf32>

@@ -1,4 +1,4 @@
-//! Walks a module from `main`: inlines calls, makes bodies of branches and loops, and names the nodes.
+//! Walks a module from `main`: inlines calls, makes bodies of regions, and names the nodes.
 
 use std::sync::Arc;
 
@@ -6,11 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::bytecode::{Operation, Region, Tables, ValueId};
-use super::draft::{Draft, Site, outputs};
-use super::{elementwise, reducers, tensors};
+use super::draft::{Draft, outputs};
+use super::vhlo::{Attributes, TensorType};
 use crate::diagnostic::Diagnostic;
 use crate::import::{Attr, Edge, Graph, Node};
 use crate::ir::Name;
+use crate::kernels;
 
 /// The most ops, operands and results that a graph's modules may have once their calls are inlined.
 pub const MAX_WORK: usize = 4_000_000;
@@ -18,7 +19,7 @@ const MAX_DEPTH: usize = 64;
 const MAX_NAME: usize = 200;
 
 /// What each value of one run of a function stands for.
-pub type Bindings = FxHashMap<ValueId, Edge>;
+type Bindings = FxHashMap<ValueId, Edge>;
 
 struct Walker<'a> {
     tables: &'a Tables<'a>,
@@ -53,16 +54,16 @@ pub fn main_graph<'a>(
     let (mut draft, inputs) = Draft::new(&call.name, call.inputs.len());
     let mut arguments = Vec::new();
     if let (Some(platform), Some(&first)) = (platform, main.arguments.first()) {
-        arguments.push(draft.number(tables.type_of(first)?.dtype, platform as f64)?);
+        let value = Attr::Tensor(kernels::number(tables.type_of(first)?.dtype, platform as f64)?);
+        let node = Node::new(format!("{}/platform", call.name).into(), "Const", Vec::new());
+        arguments.push(draft.push(Node { attrs: vec![("value".into(), value)], ..node }));
     }
     let wanted = &main.arguments[arguments.len()..];
     ensure!(wanted.len() == inputs.len(), "the module takes {} arguments, not {}", wanted.len(), inputs.len());
     for (&argument, input) in wanted.iter().zip(inputs) {
-        arguments.push(draft.with(
-            "EnsureShape",
-            &[input],
-            [("shape", Attr::Shape(Some(tables.type_of(argument)?.sizes)))],
-        ));
+        let shape = Attr::Shape(Some(tables.type_of(argument)?.sizes));
+        let node = Node::new(format!("{}/EnsureShape", call.name).into(), "EnsureShape", vec![input]);
+        arguments.push(draft.push(Node { attrs: vec![("shape".into(), shape)], ..node }));
     }
     let results = walker.run(&mut draft, main, &arguments, Bindings::default(), &call.name)?;
     Ok(draft.finish(&results))
@@ -124,14 +125,10 @@ impl<'a> Walker<'a> {
         self.depth += 1;
         for op in operations {
             self.spend(1 + op.operands.len() + op.results.len())?;
-            let (name, start) = (self.name(op, scope), draft.nodes.len());
-            draft.name = name.clone();
-            let results = self.operation(draft, op, &bound, scope);
+            let name = self.name(op, scope);
+            let results = self.operation(draft, op, &name, &bound, scope);
             let results = results.map_err(|error| Diagnostic::from_error("bad-module", error).at_node(&name))?;
             ensure!(results.len() == op.results.len(), "`{name}` has the wrong number of results");
-            if let Some(result) = results.last().filter(|edge| edge.node >= start && op.kind() != "call") {
-                draft.nodes[result.node].name = name;
-            }
             bound.extend(op.results.iter().copied().zip(results));
         }
         self.depth -= 1;
@@ -143,94 +140,99 @@ impl<'a> Walker<'a> {
         &mut self,
         draft: &mut Draft,
         op: &'a Operation<'a>,
+        name: &Name,
         bound: &Bindings,
         scope: &str,
     ) -> Result<Vec<Edge>> {
-        let (kind, inputs, tables) = (op.kind(), look_up(bound, &op.operands)?, self.tables);
-        match (op.dialect, op.name) {
-            ("vhlo", _) if is_known(kind) => {}
-            ("builtin", "unrealized_conversion_cast") | ("sdy", "sharding_constraint" | "reshard") => {
-                return Ok(inputs);
+        let kind = op.kind();
+        let inputs = look_up(bound, &op.operands)?;
+        if let ("builtin", "unrealized_conversion_cast") | ("sdy", "sharding_constraint" | "reshard") =
+            (op.dialect, op.name)
+        {
+            return Ok(inputs);
+        }
+        let dialect = if op.dialect == "vhlo" { "stablehlo" } else { op.dialect };
+        let mut node = Node::new(name.clone(), &[dialect, kind].join("."), inputs);
+        // Any other is reported later, with every op that an output needs and TFLite lacks.
+        if op.is_known() {
+            let attrs = self.tables.attributes_of(op)?;
+            let results: Vec<TensorType> =
+                op.results.iter().map(|&value| self.tables.type_of(value)).collect::<Result<_>>()?;
+            match kind {
+                "call" | "composite" => {
+                    let callee =
+                        self.function(attrs.text(if kind == "call" { "callee" } else { "decomposition" })?)?;
+                    return self.run(draft, callee, &node.inputs, Bindings::default(), name);
+                }
+                "custom_call" => describe_custom_call(&mut node, &attrs)?,
+                _ => node.attrs = attrs.of_node(kind)?,
             }
-            // It is reported later, with every other op that an output needs and TFLite lacks.
-            (dialect, _) => {
-                let name = format!("{}.{kind}", dialect.replace("vhlo", "stablehlo"));
-                return Ok(outputs(draft.op(&name, &inputs), op.results.len()));
+            let dtypes = results.iter().map(|ty| Attr::Type(Some(ty.dtype), ty.dtype.tensorflow_code()));
+            node.attrs.push(("dtypes".into(), Attr::List(dtypes.collect())));
+            node.attrs.push(("shape".into(), Attr::Shape(results.into_iter().next().map(|ty| ty.sizes))));
+            match kind {
+                "while" | "case" | "if" => self.add_bodies(&mut node, op, bound, scope)?,
+                "reduce" | "reduce_window" | "scatter" | "sort" => self.add_bodies(&mut node, op, bound, name)?,
+                _ => {}
             }
         }
-        let types = |values: &[ValueId]| values.iter().map(|&value| tables.type_of(value)).collect::<Result<_>>();
-        let attrs = tables.attributes_of(op)?;
-        let site = Site { kind, inputs, types: types(&op.operands)?, results: types(&op.results)?, attrs };
-        match kind {
-            "call" | "composite" => {
-                let callee =
-                    self.function(site.attrs.text(if kind == "call" { "callee" } else { "decomposition" })?)?;
-                self.run(draft, callee, &site.inputs, Bindings::default(), &draft.name.clone())
-            }
-            "while" | "case" | "if" => self.with_bodies(draft, op, site.inputs, bound, scope),
-            "optimization_barrier" => Ok(site.inputs),
-            "custom_call" => tensors::custom_call(draft, &site),
-            _ if reducers::KINDS.contains(&kind) => {
-                let region = op.regions.first().context("the op has no region")?;
-                self.spend(region.operations.len())?;
-                let formulas = reducers::formulas(tables, region, |value| draft.scalar(*bound.get(&value)?));
-                reducers::add(draft, &site, &formulas.unwrap_or_default())
-            }
-            _ if tensors::KINDS.contains(&kind) => Ok(vec![tensors::add(draft, &site)?]),
-            _ => Ok(vec![elementwise::add(draft, &site)?]),
-        }
+        Ok(outputs(draft.push(node), op.results.len()))
     }
 
-    /// TensorFlow's branches and loops take what their bodies use from outside as further inputs.
-    fn with_bodies(
-        &mut self,
-        draft: &mut Draft,
-        op: &'a Operation<'a>,
-        inputs: Vec<Edge>,
-        bound: &Bindings,
-        scope: &str,
-    ) -> Result<Vec<Edge>> {
-        let (name, is_loop) = (draft.name.clone(), op.kind() == "while");
-        let is_sound = if op.kind() == "case" { !op.regions.is_empty() } else { op.regions.len() == 2 };
-        if !is_sound || inputs.len() != if is_loop { op.results.len() } else { 1 } {
-            bail!("`stablehlo.{}` has the wrong number of regions or operands", op.kind());
-        }
-        let mut used: Vec<ValueId> = op.regions.iter().flat_map(Region::captures).collect();
-        used.sort_unstable();
-        used.dedup();
-        let used = used.iter().copied().zip(look_up(bound, &used)?);
-        // Scalars are copied in, where the idioms that depend on them can see them.
-        let (scalars, captured): (Vec<_>, Vec<_>) = used.partition(|&(_, edge)| draft.scalar(edge).is_some());
-        let (own, mut bodies) = (if is_loop { inputs.len() } else { 0 }, Vec::new());
+    /// What the regions use from outside becomes further inputs of the node, and further arguments of each body.
+    fn add_bodies(&mut self, node: &mut Node, op: &'a Operation<'a>, bound: &Bindings, scope: &str) -> Result<()> {
+        let operands = op.operands.len();
+        let regions = op.regions.len();
+        // For each region, how many arguments and results it has, where the op's row does not check that.
+        let counts = |at: usize, region: &Region| match op.kind() {
+            "while" => (operands, Some(if at == 0 { 1 } else { operands })),
+            "case" | "if" => (0, Some(op.results.len())),
+            _ => (region.arguments.len(), None),
+        };
+        let is_sound = match op.kind() {
+            "while" => regions == 2 && operands == op.results.len(),
+            "if" => regions == 2 && operands == 1,
+            "case" => regions > 0 && operands == 1,
+            _ => regions == 1,
+        };
+        ensure!(is_sound, "`{}` has the wrong number of regions or operands", node.op);
+        let mut captured: Vec<ValueId> = op.regions.iter().flat_map(Region::captures).collect();
+        captured.sort_unstable();
+        captured.dedup();
+        node.inputs.extend(look_up(bound, &captured)?);
+        node.attrs.push(("captures".into(), Attr::Int(captured.len() as i64)));
         for (at, region) in op.regions.iter().enumerate() {
-            self.spend(own + captured.len() + scalars.len())?;
-            let (mut body, arguments) = Draft::new(&name, own + captured.len());
+            let (own, wanted) = counts(at, region);
+            self.spend(own + captured.len())?;
+            let (mut body, arguments) = Draft::new(&node.name, own + captured.len());
             let (own, passed) = arguments.split_at(own);
-            let mut bound: Bindings = captured.iter().map(|&(value, _)| value).zip(passed.iter().copied()).collect();
-            bound.extend(scalars.iter().map(|&(value, edge)| (value, body.push(draft.nodes[edge.node].clone()))));
+            let bound = captured.iter().copied().zip(passed.iter().copied()).collect();
             let mut results = self.run(&mut body, region, own, bound, scope)?;
-            let wanted = if is_loop && at == 0 { 1 } else { op.results.len() };
-            ensure!(results.len() == wanted, "a region gives {} results, not {wanted}", results.len());
-            if is_loop && at == 1 {
+            ensure!(wanted.is_none_or(|count| count == results.len()), "a region gives the wrong number of results");
+            // A loop carries them from trip to trip.
+            if op.kind() == "while" && at == 1 {
                 results.extend(passed);
             }
-            bodies.push(Arc::new(body.finish(&results)));
+            node.bodies.push(Arc::new(body.finish(&results)));
         }
-        let inputs = inputs.into_iter().chain(captured.iter().map(|&(_, edge)| edge)).collect();
-        let kind = match op.kind() {
-            "while" => "While",
-            "case" => "Case",
-            _ => "If",
-        };
-        Ok(outputs(draft.push(Node { bodies, ..Node::new(name, kind, inputs) }), op.results.len()))
+        Ok(())
     }
 }
 
-fn is_known(kind: &str) -> bool {
-    matches!(kind, "call" | "composite" | "while" | "case" | "if" | "optimization_barrier" | "custom_call")
-        || reducers::KINDS.contains(&kind)
-        || tensors::KINDS.contains(&kind)
-        || elementwise::is_known(kind)
+/// Each target is an op of its own.
+fn describe_custom_call(node: &mut Node, attrs: &Attributes) -> Result<()> {
+    // Like TensorFlow's assertions, a `shape_assertion` is not carried over. The others only guide a compiler.
+    const HARMLESS: &[&str] = &["shape_assertion", "Sharding", "LayoutConstraint", "annotate_device_placement"];
+    let target = attrs.text("call_target_name")?;
+    if !HARMLESS.contains(&target) && attrs.int("has_side_effect")? != 0 {
+        let error = Diagnostic::new("unsupported-op", format!("the custom call `{target}` has side effects"));
+        bail!(error.help("export the model without callbacks and printing"));
+    }
+    if target == "mhlo.topk" {
+        node.attrs = attrs.dictionary("mhlo.attributes")?.listed(["k", "largest"])?;
+    }
+    node.op = format!("{} @{target:.100}", node.op).into();
+    Ok(())
 }
 
 #[cfg(test)]

@@ -1,15 +1,11 @@
-//! StableHLO. Each `XlaCallModule` node is replaced by the nodes that its MLIR bytecode describes.
+//! StableHLO. Each `XlaCallModule` node is replaced by one node for each op of its MLIR bytecode, with calls inlined.
 
 mod bytecode;
 mod cursor;
 mod draft;
-mod elementwise;
 mod flow;
-mod idioms;
-mod reducers;
 #[cfg(any(test, fuzzing))]
 pub mod standalone;
-mod tensors;
 #[cfg(test)]
 mod tests;
 mod vhlo;

@@ -42,10 +42,9 @@ fn unknown_versions_are_refused_by_number() {
 }
 
 #[test]
-fn unknown_attributes_and_regions_are_refused() {
+fn unknown_attributes_are_refused() {
     assert_refused(&replaced(stored("0.9.0"), b"epsilon", b"upsilon"), 9, "the attribute `upsilon`");
     assert_refused(&replaced(stored("1.13.0"), b"tanh_v2", b"tanh_v1"), 9, "attributes that are not supported");
-    assert_refused(&replaced(stored("1.13.0"), b"add_v1", b"xor_v1"), 9, "the region of this `stablehlo.reduce`");
 }
 
 #[test]

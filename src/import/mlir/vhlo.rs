@@ -1,9 +1,14 @@
 //! VHLO, the versioned form that StableHLO is stored in: its types, its attributes and the versions of its ops.
 
+use std::sync::LazyLock;
+
 use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashSet;
 
 use super::bytecode::{Operation, Tables, ValueId, too_new};
 use super::cursor::{Cursor, entry};
+use crate::import::Attr;
+use crate::ir::Name;
 use crate::kernels;
 use crate::tensor::{DType, MAX_RANK, Tensor, element_count, shape_from};
 
@@ -16,10 +21,24 @@ const CONVOLUTION: &str = "batch_group_count feature_group_count input_batch_dim
     lhs_dilation output_batch_dimension output_feature_dimension output_spatial_dimensions padding precision_config \
     rhs_dilation window_reversal window_strides";
 
-/// The attributes of each version of an op, in alphabetical order. A `+` marks those that version 2 added.
-/// Precisions, accuracies, layouts and promises about indices are only hints, and are never read.
-fn declared(op: &str) -> &'static str {
-    match op {
+/// Precisions, accuracies and promises, which make no difference to what an op means.
+const HINTS: &str = "accumulation_type allow_imprecise_accumulation indices_are_sorted is_stable \
+    known_expanding_dimensions known_nonexpanding_dimensions lhs_component_count lhs_precision_type \
+    num_primitive_operations precision_config result_accuracy rhs_component_count rhs_precision_type unique_indices";
+
+const WITHOUT_ATTRIBUTES: &str = "abs add and atan2 bitcast_convert case ceil clamp complex convert divide dynamic_pad \
+    dynamic_reshape dynamic_update_slice floor if imag is_finite maximum minimum multiply negate not \
+    optimization_barrier or popcnt power real real_dynamic_slice remainder reshape round_nearest_afz \
+    round_nearest_even select shift_left shift_right_arithmetic shift_right_logical sign subtract while xor";
+
+fn words(list: &'static str) -> FxHashSet<&'static str> {
+    list.split(' ').collect()
+}
+
+/// The attributes of each version of a known op, in alphabetical order. A `+` marks those that version 2 added.
+fn declared(op: &str) -> Option<&'static str> {
+    static BARE: LazyLock<FxHashSet<&str>> = LazyLock::new(|| words(WITHOUT_ATTRIBUTES));
+    Some(match op {
         "batch_norm_inference" => "epsilon feature_index",
         "broadcast_in_dim" => "broadcast_dimensions",
         "call" => "callee",
@@ -72,14 +91,18 @@ fn declared(op: &str) -> &'static str {
         "slice" => "limit_indices start_indices strides",
         "sort" => "dimension is_stable",
         "transpose" => "permutation",
-        _ => "",
-    }
+        _ => BARE.contains(op).then_some("")?,
+    })
 }
 
 impl Operation<'_> {
     /// The name of a VHLO op without its version.
     pub fn kind(&self) -> &str {
         self.name.rsplit_once("_v").filter(|_| self.dialect == VHLO).map_or(self.name, |(kind, _)| kind)
+    }
+
+    pub fn is_known(&self) -> bool {
+        self.dialect == VHLO && declared(self.kind()).is_some()
     }
 }
 
@@ -169,7 +192,8 @@ impl<'a> Tables<'a> {
 
     /// Refuses a version of the op that is not known.
     pub fn attributes_of(&'a self, op: &Operation) -> Result<Attributes<'a>> {
-        let (kind, declared) = (op.kind(), declared(op.kind()));
+        let kind = op.kind();
+        let declared = declared(kind).unwrap_or_default();
         let version = &op.name[kind.len()..];
         if version != "_v1" && !(version == "_v2" && declared.contains('+')) {
             bail!(too_new(format!("version {} of `stablehlo.{kind}` is not supported", version.replace("_v", ""))));
@@ -213,7 +237,7 @@ impl<'a> Tables<'a> {
 }
 
 impl<'a> Attributes<'a> {
-    pub fn has(&self, name: &str) -> bool {
+    fn has(&self, name: &str) -> bool {
         self.named.iter().any(|(key, _)| *key == name.as_bytes())
     }
 
@@ -231,9 +255,22 @@ impl<'a> Attributes<'a> {
         self.get(name, |index| self.tables.dictionary(index))
     }
 
-    /// See [`Tables::tensor`].
-    pub fn tensor(&self, name: &str) -> Result<(Tensor, Vec<usize>)> {
-        self.get(name, |index| self.tables.tensor(index))
+    /// Those that bear on the meaning of the op `kind`, as a node holds them.
+    pub fn of_node(&self, kind: &str) -> Result<Vec<(Name, Attr)>> {
+        static IGNORED: LazyLock<FxHashSet<&str>> = LazyLock::new(|| words(HINTS));
+        let names = declared(kind).unwrap_or_default().split(' ').map(|name| name.trim_start_matches('+'));
+        self.listed(names.filter(|name| !IGNORED.contains(name)))
+    }
+
+    /// Those of `names` that are there.
+    pub fn listed<'n>(&self, names: impl IntoIterator<Item = &'n str>) -> Result<Vec<(Name, Attr)>> {
+        let attr = |name: &str| match self.get(name, |index| Ok(self.tables.attribute(index)?.1))? {
+            _ if name == "value" => self.get(name, |index| Ok(Attr::Tensor(self.tables.tensor(index)?.0))),
+            15 => Ok(Attr::List(self.ints(name)?.into_iter().map(Attr::Int).collect())),
+            8 => self.float(name).map(Attr::Float),
+            _ => self.int(name).map(Attr::Int),
+        };
+        names.into_iter().filter(|name| self.has(name)).map(|name| Ok((name.into(), attr(name)?))).collect()
     }
 
     /// A 64-bit integer, a bool, or the number of an enum's case.
@@ -245,7 +282,7 @@ impl<'a> Attributes<'a> {
         })
     }
 
-    pub fn float(&self, name: &str) -> Result<f32> {
+    fn float(&self, name: &str) -> Result<f32> {
         self.get(name, |index| match self.tables.attribute(index)? {
             (VHLO, 8, fields) => Ok(f32::from_bits(self.tables.number(fields, DType::F32)? as u32)),
             _ => bail!("it is not a float"),
@@ -253,11 +290,12 @@ impl<'a> Attributes<'a> {
     }
 
     /// One or two integers for each of some axes.
-    pub fn ints(&self, name: &str) -> Result<Vec<i64>> {
+    fn ints(&self, name: &str) -> Result<Vec<i64>> {
         self.get(name, |index| {
             let (tensor, shape) = self.tables.tensor(index)?;
             ensure!(element_count(&shape)? <= 2 * MAX_RANK, "it is too long");
-            let ints = kernels::broadcast_to(&tensor, &shape)?.to_ints()?;
+            let ints =
+                if tensor.shape() == shape { tensor } else { kernels::broadcast_to(&tensor, &shape)? }.to_ints()?;
             ensure!(ints.iter().all(|&int| i32::try_from(int).is_ok()), "it does not fit an int32");
             Ok(ints)
         })

@@ -9,7 +9,7 @@ use std::fs;
 use super::*;
 use crate::diagnostic::join;
 
-/// Knows one op with several outputs, and takes every op to keep the type of the graph's first input.
+/// Knows one op with several outputs.
 struct TestCatalog;
 
 impl Catalog for TestCatalog {
@@ -19,10 +19,6 @@ impl Catalog for TestCatalog {
 
     fn is_stock_op(&self, op: &str) -> bool {
         !op.contains("Custom")
-    }
-
-    fn output_type(&self, graph: &Graph) -> Option<Type> {
-        graph.inputs.first().cloned()
     }
 
     fn output_value(&self, _: &Graph) -> Option<crate::tensor::Tensor> {
@@ -86,8 +82,13 @@ fn between(inputs: &str, outputs: &str) -> Selection {
     Selection { inputs: words(inputs), outputs: words(outputs), ..Selection::default() }
 }
 
+/// Takes every op before a cut to keep the type of the graph's first input.
 fn load_path(path: &Path, selection: &Selection) -> Result<Source, String> {
-    load(path, selection, &TestCatalog).map_err(|error| error.to_string())
+    let typed = |reading: Reading| {
+        let types = reading.graphs_before_cuts().map(|graph| graph.inputs.first().cloned()).collect();
+        reading.with_types(types)
+    };
+    super::read(path, selection, &TestCatalog).and_then(typed).map_err(|error| error.to_string())
 }
 
 fn load_contents(contents: impl AsRef<[u8]>, selection: &Selection) -> Result<Source, String> {

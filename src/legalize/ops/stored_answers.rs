@@ -7,14 +7,15 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::FAMILIES;
-use crate::import::{self, Graph, Selection, Source};
-use crate::legalize::{OpCatalog, TfOp, find};
+use crate::import::{Graph, Selection, Source};
+use crate::legalize::{self, TfOp, find};
 
 /// The rows that TensorFlow 2.21 cannot run, and why.
 const UNANSWERED: &[(&str, &str)] = &[
     ("AutoReloadVariable", "old graphs hold it, but TensorFlow does not define it"),
     ("TFLite_Detection_PostProcess", "only LiteRT has a kernel, which tests/python/test_detection.py asks"),
     ("TopK", "its kernel is registered for an attribute `index_type` that the op lacks, so no node matches"),
+    ("stablehlo.custom_call @annotate_device_placement", "XLA has no kernel for it on the CPU"),
 ];
 
 /// The signatures that the case has answers for.
@@ -29,7 +30,7 @@ fn load(folder: &Path) -> Result<Source> {
         checkpoint: flag("--checkpoint").map(|prefix| folder.join(prefix)),
         ..Selection::default()
     };
-    let mut source = import::load(&folder.join(case["model"].as_str().unwrap()), &selection, &OpCatalog)?;
+    let mut source = legalize::load(&folder.join(case["model"].as_str().unwrap()), &selection)?;
     source.signatures.retain(|signature| words("calls").any(|key| key == signature.key));
     Ok(source)
 }

@@ -8,9 +8,9 @@ use std::path::Path;
 
 use crate::diagnostic::Diagnostics;
 use crate::engine::Device;
-use crate::import::{self, Selection, Source};
+use crate::import::{Selection, Source};
 use crate::ir::Port;
-use crate::legalize::OpCatalog;
+use crate::legalize;
 use crate::progress::Progress;
 use crate::runtimes::Target;
 use crate::tensor::files::PendingFile;
@@ -66,7 +66,7 @@ fn save_answers(draft: &Draft, source: &Source, path: &Path) -> Result<()> {
 fn check(seed: u64, folder: &Path) -> Result<bool> {
     let ((draft, outputs), path) = (random_graph(seed), folder.join(format!("{seed}.pbtxt")));
     std::fs::write(&path, format!("# --outputs {}\n{}", outputs.join(","), draft.text))?;
-    let source = import::load(&path, &Selection { outputs, ..Selection::default() }, &OpCatalog)?;
+    let source = legalize::load(&path, &Selection { outputs, ..Selection::default() })?;
     let file = PendingFile::create(&path.with_extension("tflite"))?;
     let options = verify::Options { devices: vec![Device::Cpu], ..verify::Options::default() };
     let target = if seed % 4 == 3 { Target::GPU } else { Target::CPU };

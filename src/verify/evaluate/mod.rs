@@ -16,8 +16,8 @@ use crate::engine::Trips;
 use crate::import::{Edge, Graph, Node, Source, passes_on};
 use crate::ir::{Effect, Name};
 use crate::kernels::{self, Table};
-use crate::legalize::{self, Lookup, Structure, Variable};
-use crate::tensor::{DType, Tensor};
+use crate::legalize::{self, Lookup, Repeated, Structure, Variable};
+use crate::tensor::{DType, Tensor, element_count};
 
 /// What the way to a tensor says about how closely another engine can match it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,6 +61,8 @@ pub struct Answer {
 #[derive(Clone)]
 enum Datum {
     Tensor(Tensor),
+    /// A broadcast, which is copied out only for an op that needs it so.
+    Repeated(Repeated),
     List(Arc<List>),
     /// The handle of a TensorArray, whose elements change in place.
     Array(usize),
@@ -82,6 +84,17 @@ impl Held {
 
     fn after(self, history: History) -> Self {
         Self { history: self.history.and(history), ..self }
+    }
+
+    /// Its tensor, broadcast to `shape` if there is one.
+    fn stretched(self, shape: Option<&Vec<usize>>) -> Result<Self> {
+        let (Datum::Tensor(elements), Some(shape)) = (&self.datum, shape) else { return Ok(self) };
+        let repeated = Repeated { elements: elements.clone(), shape: shape.clone() };
+        let has_copies = elements.len() != element_count(shape)?;
+        Ok(Self {
+            datum: if has_copies { Datum::Repeated(repeated) } else { Datum::Tensor(repeated.whole()?) },
+            ..self
+        })
     }
 }
 
@@ -153,6 +166,7 @@ impl<'a> Evaluator<'a> {
     fn read(&self, held: &Held) -> Result<Answer> {
         let answer = match &held.datum {
             Datum::Tensor(tensor) => return Ok(Answer { tensor: tensor.clone(), history: held.history }),
+            Datum::Repeated(repeated) => return Ok(Answer { tensor: repeated.whole()?, history: held.history }),
             Datum::Variable(variable) => self.variables.get(&variable.name).cloned().unwrap_or_else(|| Answer {
                 tensor: variable.start.clone(),
                 history: History::default().ending_in(variable.start.dtype()),
@@ -204,7 +218,15 @@ impl<'a> Evaluator<'a> {
         if let Some(structure) = op.structure() {
             return self.run_structure(node, structure, inputs, watcher);
         }
-        let operands: Vec<Answer> = inputs.iter().map(|input| self.read(input)).collect::<Result<_>>()?;
+        let mut shape = None;
+        let operand = |input: &Held| match &input.datum {
+            Datum::Repeated(repeated) if row.broadcasts => {
+                shape = Some(repeated.shape.clone());
+                Ok(Answer { tensor: repeated.elements.clone(), history: input.history })
+            }
+            _ => self.read(input),
+        };
+        let operands: Vec<Answer> = inputs.iter().map(operand).collect::<Result<_>>()?;
         let own = History {
             random: row.effect == Effect::Varies,
             follows_inputs: row.effect != Effect::Pure,
@@ -216,12 +238,20 @@ impl<'a> Evaluator<'a> {
             self.doubt_constants(node, &operands);
         }
         let operands: Vec<Tensor> = operands.into_iter().map(|operand| operand.tensor).collect();
-        let results = op.eval(&operands).with_context(|| format!("{} fails", node.op))?;
+        let failure = || format!("{} fails", node.op);
+        let results = match op.eval_repeated(&operands).with_context(failure)? {
+            Some(repeated) => {
+                shape = Some(repeated.shape);
+                vec![repeated.elements]
+            }
+            None => op.eval(&operands).with_context(failure)?,
+        };
         history.compares_float64 |= takes_float64 && results.iter().any(|result| result.dtype() == DType::Bool);
         if history.has_float64 && reads_only_shapes(&node.op) {
             history = History { has_float64: false, compares_float64: false, ..history };
         }
-        let results = results.into_iter().map(|tensor| self.computed(tensor, &operands, history));
+        let results =
+            results.into_iter().map(|tensor| self.computed(tensor, &operands, history)?.stretched(shape.as_ref()));
         let results: Vec<Held> = results.collect::<Result<_>>()?;
         if row.effect != Effect::Writes {
             return Ok(results);

@@ -60,7 +60,8 @@ fn functions(source: &Source) -> FxHashSet<&Name> {
     while let Some(graph) = pending.pop() {
         for node in &graph.nodes {
             let is_random = legalize::find(&node.op).is_some_and(|row| row.effect == Effect::Varies);
-            if &*node.op == "Cast" || is_random { &mut others } else { &mut names }.insert(&node.name);
+            if matches!(&*node.op, "Cast" | "stablehlo.convert") || is_random { &mut others } else { &mut names }
+                .insert(&node.name);
             pending.extend(node.bodies.iter().map(|body| &**body));
         }
     }

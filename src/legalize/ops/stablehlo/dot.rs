@@ -1,13 +1,13 @@
-//! General matrix products, as Einstein sums.
+//! General matrix products.
 
 use anyhow::{Result, ensure};
 use prost::Message;
 
-use super::{Borrowed, text};
+use super::{Borrowed, result_dtype, text};
 use crate::import::Attr;
-use crate::kernels::{self, axis_mask};
+use crate::kernels::{self, Epilogue, axis_mask, permutation};
 use crate::legalize::{Attrs, TfOp};
-use crate::tensor::DType;
+use crate::tensor::{DType, Tensor};
 
 /// XLA's `DotDimensionNumbers`.
 #[derive(Message)]
@@ -33,6 +33,18 @@ impl Axes {
     }
 
     /// The result has the batch axes, then the left operand's other axes, then the right one's.
+    fn eval(&self, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+        let others = |x: &Tensor, batch: &[i64], summed: &[i64]| -> Vec<i64> {
+            (0..x.rank() as i64).filter(|axis| !batch.contains(axis) && !summed.contains(axis)).collect()
+        };
+        let rows = others(x, &self.left_batch, &self.left_summed);
+        let columns = others(y, &self.right_batch, &self.right_summed);
+        let (left, [batch, rows, depth]) = in_groups(x, [&self.left_batch, &rows, &self.left_summed])?;
+        let (right, [own_batch, own_depth, columns]) = in_groups(y, [&self.right_batch, &self.right_summed, &columns])?;
+        ensure!(batch == own_batch && depth == own_depth, "the batch or contracted axes of {x} and {y} differ");
+        kernels::matmul(&left, &right, [false; 2], &Epilogue::default())?.reshaped(&[batch, rows, columns].concat())
+    }
+
     fn einsum(&self, ranks: [usize; 2]) -> Result<Borrowed> {
         let shared =
             [[&self.left_batch[..], &self.left_summed].concat(), [&self.right_batch[..], &self.right_summed].concat()];
@@ -57,6 +69,14 @@ impl Axes {
     }
 }
 
+/// `x` with each group of its axes merged into one, and the sizes in each group.
+fn in_groups(x: &Tensor, groups: [&[i64]; 3]) -> Result<(Tensor, [Vec<usize>; 3])> {
+    let moved = kernels::transpose(x, &permutation(&groups.concat(), x.rank())?)?;
+    let mut sizes = moved.shape().iter().copied();
+    let sizes = groups.map(|axes| sizes.by_ref().take(axes.len()).collect::<Vec<_>>());
+    Ok((moved.reshaped(&sizes.each_ref().map(|group| group.iter().product()))?, sizes))
+}
+
 /// The operands are first cast to the dtype, if there is one.
 type Product = (Axes, Option<DType>);
 
@@ -66,7 +86,7 @@ fn product(name: &'static str, read: fn(&mut Attrs) -> Result<Product>) -> TfOp 
         read,
         |(axes, dtype), [x, y]| {
             let dtype = dtype.unwrap_or(x.dtype());
-            axes.einsum([x.rank(), y.rank()])?.eval(&[kernels::cast(x, dtype)?, kernels::cast(y, dtype)?])
+            axes.eval(&kernels::cast(x, dtype)?, &kernels::cast(y, dtype)?)
         },
         |(axes, dtype), b, [x, y]| {
             let dtype = dtype.unwrap_or(b[x].dtype);
@@ -83,7 +103,7 @@ fn read_encoded(attrs: &mut Attrs) -> Result<Product> {
 
 pub fn ops() -> Vec<TfOp> {
     vec![
-        product("stablehlo.dot_general", |attrs| Ok((Axes::read(attrs)?, None))),
+        product("stablehlo.dot_general", |attrs| Ok((Axes::read(attrs)?, Some(result_dtype(attrs)?)))),
         product("XlaDot", read_encoded).ignoring(&["precision_config"]),
         product("XlaDotV2", read_encoded).ignoring(&["precision_config"]),
     ]

@@ -2,10 +2,11 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::Borrowed;
+use super::lower_as;
+use super::region::{Combiner, Region};
 use crate::ir::{Builder, Dim, Value, tfl};
-use crate::kernels::{self, Combine, inverse_permutation};
-use crate::legalize::{Attrs, TfOp};
+use crate::kernels::{self, inverse_permutation, pick_runs};
+use crate::legalize::{Attrs, TfOp, operands};
 use crate::tensor::{DType, Tensor, element_count};
 
 /// How the axes of the operand, of the indices and of the windows correspond. The windows are a gather's result, or a
@@ -36,13 +37,14 @@ type Place = (i64, bool);
 
 impl Indexing {
     fn read(attrs: &mut Attrs, names: [&'static str; 5]) -> Result<Self> {
-        let [window_axes, collapsed, operand_batch, index_batch, indexed] = names.map(|name| attrs.get(name));
+        let [window_axes, collapsed, operand_batch, index_batch, indexed] = names;
         Ok(Self {
-            window_axes: window_axes?,
-            collapsed: collapsed?,
-            operand_batch: operand_batch?,
-            index_batch: index_batch?,
-            indexed: indexed?,
+            window_axes: attrs.get(window_axes)?,
+            collapsed: attrs.get(collapsed)?,
+            // The first version of the ops lacks these two.
+            operand_batch: attrs.or(operand_batch, Vec::new())?,
+            index_batch: attrs.or(index_batch, Vec::new())?,
+            indexed: attrs.get(indexed)?,
             vector_axis: attrs.get("index_vector_dim")?,
         })
     }
@@ -219,8 +221,8 @@ impl Plan {
     }
 }
 
-fn eval_gather(indexing: &Indexing, [x, indices, sizes]: &[Tensor; 3]) -> Result<Tensor> {
-    let (shape, places) = indexing.eval_places(x, indices, &sizes.to_shape()?)?;
+fn eval_gather(indexing: &Indexing, x: &Tensor, indices: &Tensor, sizes: &[usize]) -> Result<Tensor> {
+    let (shape, places) = indexing.eval_places(x, indices, sizes)?;
     let places = Tensor::new(shape, places.into_iter().map(|(place, _)| place).collect());
     kernels::gather(&x.reshaped(&[x.len()])?, &places, 0, 0)
 }
@@ -235,8 +237,10 @@ fn lower_gather(indexing: &Indexing, b: &mut Builder, [x, indices, sizes]: [Valu
     b.transpose(gathered, &plan.to_windows(axis))
 }
 
-/// How updates combine, and TensorFlow's op that does the same on rows.
-type Scatter = (Indexing, (Combine, &'static str));
+const SCATTER: &str = "stablehlo.scatter";
+
+/// The region combines an element with its update.
+type Scatter = (Indexing, Region);
 
 fn read_scatter(attrs: &mut Attrs) -> Result<Scatter> {
     let names = [
@@ -246,28 +250,55 @@ fn read_scatter(attrs: &mut Attrs) -> Result<Scatter> {
         "scatter_indices_batching_dims",
         "scatter_dims_to_operand_dims",
     ];
-    let combiners = [
-        ("Replace", (Combine::Replace, "TensorScatterUpdate")),
-        ("AddV2", (Combine::Add, "TensorScatterAdd")),
-        ("Maximum", (Combine::Max, "TensorScatterMax")),
-        ("Minimum", (Combine::Min, "TensorScatterMin")),
-    ];
-    Ok((Indexing::read(attrs, names)?, attrs.choice("combiner", &combiners)?))
+    Ok((Indexing::read(attrs, names)?, Region::read(attrs, SCATTER)?))
 }
 
-fn eval_scatter((indexing, (how, _)): &Scatter, [x, indices, updates]: &[Tensor; 3]) -> Result<Tensor> {
+/// Each round applies the first update that is left for each element.
+fn eval_scatter((indexing, region): &Scatter, inputs: &[Tensor]) -> Result<Tensor> {
+    let [own, captured] = region.split(inputs)?;
+    let [x, indices, updates] = operands(own)?;
+    region.check_dtypes([x.dtype()].into_iter())?;
     let (shape, places) = indexing.eval_places(x, indices, &indexing.window_sizes(x.rank(), updates.shape(), 1)?)?;
     ensure!(shape == updates.shape(), "the updates {updates} do not suit the indices {indices}");
-    let inside =
-        (0i64..).zip(places).filter_map(|(element, (place, is_moved))| (!is_moved).then_some((element, place)));
-    let (elements, places): (Vec<i64>, Vec<i64>) = inside.unzip();
-    let updates = kernels::gather(&updates.reshaped(&[updates.len()])?, &Tensor::vector(elements), 0, 0)?;
-    let places = Tensor::new([places.len(), 1], places);
-    kernels::scatter_nd(&x.reshaped(&[x.len()])?, &places, &updates, *how)?.reshaped(x.shape())
+    let mut rounds: Vec<Vec<usize>> = Vec::new();
+    let mut hits = vec![0; x.len()];
+    for (update, &(place, _)) in places.iter().enumerate().filter(|(_, (_, is_moved))| !is_moved) {
+        let round = hits[place as usize];
+        hits[place as usize] += 1;
+        rounds.resize_with(rounds.len().max(round + 1), Vec::new);
+        rounds[round].push(update);
+    }
+    let width = x.dtype().width();
+    let bytes_of = |update: usize| places[update].0 as usize * width..(places[update].0 as usize + 1) * width;
+    let mut bytes = x.bytes().to_vec();
+    for round in rounds {
+        let old: Vec<u8> = round.iter().flat_map(|&update| &bytes[bytes_of(update)]).copied().collect();
+        let old = Tensor::from_bytes(x.dtype(), &[round.len()], old)?;
+        let new = region.eval_pair(old, pick_runs(updates, &[round.len()], 1, &|at| round[at])?, captured)?;
+        for (&update, element) in round.iter().zip(new.bytes().chunks_exact(width)) {
+            bytes[bytes_of(update)].copy_from_slice(element);
+        }
+    }
+    Tensor::from_bytes(x.dtype(), x.shape(), bytes)
+}
+
+/// TensorFlow's op that updates rows as the region does elements.
+fn scatter_of_rows(region: &Region, b: &Builder, dtype: DType, captured: &[Value]) -> Result<&'static str> {
+    region.check_dtypes([dtype].into_iter())?;
+    let lowered = region.lowered(b, &[dtype; 2], captured)?;
+    Ok(match Combiner::of(&lowered) {
+        _ if lowered.outputs == lowered.inputs[1..] => "TensorScatterUpdate",
+        Some(Combiner::Add) => "TensorScatterAdd",
+        Some(Combiner::Maximum) => "TensorScatterMax",
+        Some(Combiner::Minimum) => "TensorScatterMin",
+        _ => bail!(region.refusal()),
+    })
 }
 
 /// The windows that do not fit go to a spare row, which is then cut off.
-fn lower_scatter((indexing, (_, op)): &Scatter, b: &mut Builder, [x, indices, updates]: [Value; 3]) -> Result<Value> {
+fn lower_scatter((indexing, region): &Scatter, b: &mut Builder, inputs: &[Value]) -> Result<Value> {
+    let [&[x, indices, updates], captured] = region.split(inputs)? else { bail!(region.refusal()) };
+    let op = scatter_of_rows(region, b, b[x].dtype, captured)?;
     let own: Vec<Value> = (0..b[updates].rank()).map(|axis| b.size_of(updates, &[axis])).collect::<Result<_>>()?;
     let sizes = indexing.window_sizes(b[x].rank(), &own, b.ints([1])?)?;
     let plan = indexing.plan(b, x, indices, &sizes)?;
@@ -283,7 +314,7 @@ fn lower_scatter((indexing, (_, op)): &Scatter, b: &mut Builder, [x, indices, up
     let edges: Vec<_> = (0..b[rows].rank()).map(|axis| [0, usize::from(needs_spare && axis == 0)]).collect();
     let order = inverse_permutation(&plan.to_windows(0));
     let operands = [b.pad(rows, &edges)?, b.append_axes(places, 1)?, b.transpose(updates, &order)?];
-    let updated = Borrowed::new(op, &[])?.lower(b, &operands)?;
+    let updated = lower_as(op, b, &operands)?;
     let operands = [updated, b.ints(vec![0; edges.len()])?, b.shape_of(rows)?];
     let (updated, shape) = (b.emit(tfl::Slice {}, operands)?, b.shape_of(moved)?);
     let updated = b.reshape_to(updated, &[shape])?;
@@ -299,7 +330,20 @@ pub fn ops() -> Vec<TfOp> {
         "start_index_map",
     ];
     vec![
-        TfOp::with("stablehlo.gather", |attrs| Indexing::read(attrs, GATHER), eval_gather, lower_gather),
-        TfOp::with("stablehlo.scatter", read_scatter, eval_scatter, lower_scatter),
+        TfOp::with(
+            "stablehlo.gather",
+            |attrs| Ok((Indexing::read(attrs, GATHER)?, attrs.get::<Vec<usize>>("slice_sizes")?)),
+            |(indexing, sizes), [x, indices]| eval_gather(indexing, x, indices, sizes),
+            |(indexing, sizes), b, [x, indices]| {
+                b.ints(sizes.iter().copied()).and_then(|sizes| lower_gather(indexing, b, [x, indices, sizes]))
+            },
+        ),
+        TfOp::with(
+            "stablehlo.dynamic_gather",
+            |attrs| Indexing::read(attrs, GATHER),
+            |indexing, [x, indices, sizes]| eval_gather(indexing, x, indices, &sizes.to_shape()?),
+            lower_gather,
+        ),
+        TfOp::variadic(SCATTER, read_scatter, eval_scatter, lower_scatter),
     ]
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use crate::ir::{Builder, Dim, Value, tfl};
 use crate::kernels::{self, View};
-use crate::legalize::TfOp;
+use crate::legalize::{Attrs, TfOp};
 use crate::tensor::{Tensor, shape_from};
 
 /// The padding of one axis. Each amount fits an int32.
@@ -22,8 +22,19 @@ impl Margins {
         Ok(Self { low, high, interior })
     }
 
-    fn of_operands(amounts: [&Tensor; 3]) -> Result<Vec<Self>> {
-        let [low, high, interior] = [amounts[0].to_ints()?, amounts[1].to_ints()?, amounts[2].to_ints()?];
+    fn read(attrs: &mut Attrs) -> Result<Vec<Self>> {
+        Self::of_lists([
+            attrs.get("edge_padding_low")?,
+            attrs.get("edge_padding_high")?,
+            attrs.get("interior_padding")?,
+        ])
+    }
+
+    fn of_operands([low, high, interior]: [&Tensor; 3]) -> Result<Vec<Self>> {
+        Self::of_lists([low.to_ints()?, high.to_ints()?, interior.to_ints()?])
+    }
+
+    fn of_lists([low, high, interior]: [Vec<i64>; 3]) -> Result<Vec<Self>> {
         ensure!(low.len() == high.len() && low.len() == interior.len(), "the lists of padding differ in length");
         (0..low.len()).map(|axis| Self::new(low[axis], high[axis], interior[axis])).collect()
     }
@@ -87,12 +98,21 @@ pub fn lower(b: &mut Builder, mut x: Value, value: Value, margins: &[Margins]) -
 }
 
 pub fn ops() -> Vec<TfOp> {
-    vec![TfOp::plain(
-        "stablehlo.pad",
-        |[x, value, low, high, interior]| eval(x, value, &Margins::of_operands([low, high, interior])?),
-        |b, [x, value, low, high, interior]| {
-            let [low, high, interior] = [low, high, interior].map(|it| b.required_constant(it, "amount of padding"));
-            lower(b, x, value, &Margins::of_operands([&low?, &high?, &interior?])?)
-        },
-    )]
+    vec![
+        TfOp::with(
+            "stablehlo.pad",
+            Margins::read,
+            |margins, [x, value]| eval(x, value, margins),
+            |margins, b, [x, value]| lower(b, x, value, margins),
+        ),
+        TfOp::plain(
+            "stablehlo.dynamic_pad",
+            |[x, value, low, high, interior]| eval(x, value, &Margins::of_operands([low, high, interior])?),
+            |b, [x, value, low, high, interior]| {
+                let [low, high, interior] =
+                    [low, high, interior].map(|it| b.required_constant(it, "amount of padding"));
+                lower(b, x, value, &Margins::of_operands([&low?, &high?, &interior?])?)
+            },
+        ),
+    ]
 }
