@@ -303,6 +303,25 @@ impl Builder {
         self.emit(tfl::Slice {}, [x, begin, sizes])
     }
 
+    /// The row-major positions in `shape`, as an int32 vector, of the coordinates along the last axis of `indices`.
+    pub fn flat_positions(&mut self, indices: Value, shape: Value) -> Result<Value> {
+        let last = axis_index(-1, self[indices].rank())?;
+        let depth = self.required_size(indices, last)?;
+        let indices = self.as_int32(indices)?;
+        let shape = self.as_int32(shape)?;
+        if depth == 1 {
+            return self.reshape(indices, &[-1]);
+        }
+        let mut strides = vec![self.ints([1])?];
+        for axis in (1..depth).rev() {
+            let size = self.narrow(shape, 0, axis as i64, 1)?;
+            strides.insert(0, self.mul(strides[0], size)?);
+        }
+        let strides = self.concat(&strides, 0)?;
+        let points = self.merge_axes(indices, &[Vec::from_iter(0..last), vec![last]])?;
+        self.formula([points, strides], |[points, strides]| (points * strides).with_ints(tfl::Sum::default(), &[1]))
+    }
+
     /// `x` stretched to the shape of `like`.
     pub fn broadcast_like(&mut self, x: Value, like: Value) -> Result<Value> {
         if self[x].shape == self[like].shape {

@@ -78,7 +78,7 @@ pub fn put_constant_last(r: &mut Rewriter, site: &Site) -> Option<Value> {
     }
 }
 
-/// Swaps an operator for one that gives the same bits and that more delegates take.
+/// Swaps an operator for a simpler one that gives the same bits.
 pub fn use_simpler_operator(r: &mut Rewriter, site: &Site) -> Option<Value> {
     match (site.op, site.inputs) {
         (Op::Pow(_), &[x, power])

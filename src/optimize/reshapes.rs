@@ -29,7 +29,7 @@ pub fn merge(r: &mut Rewriter, site: &Site) -> Option<Value> {
     r.reshaped_as(x, site)
 }
 
-/// A reshape to a computed shape, a squeeze or an expansion => a reshape to a constant, which XNNPACK needs.
+/// A reshape to a computed shape, a squeeze or an expansion => a reshape to a constant.
 pub fn make_constant(r: &mut Rewriter, site: &Site) -> Option<Value> {
     if !site.op.is_reshape() {
         return None;

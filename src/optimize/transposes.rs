@@ -31,16 +31,19 @@ pub fn merge(r: &mut Rewriter, site: &Site) -> Option<Value> {
     keeps_order.then(|| r.reshaped(x, &r[site.output].ty.clone()))?
 }
 
-/// matmul(a, swap(b)) => matmul(a, b) with the flag flipped. XNNPACK lacks the flag for `a`, so that is only cleared.
+/// matmul(a, swap(b)) => matmul(a, b) with the flag flipped. That for `a` is set only if the delegate takes it.
 pub fn absorb_into_product(r: &mut Rewriter, site: &Site) -> Option<Value> {
     let Op::BatchMatMul(op) = site.op else { return None };
-    let swapped =
-        |at: usize| r.transpose_behind(site.inputs[at]).filter(|(_, order)| *order == matrix_swap(order.len()));
-    match (swapped(0).filter(|_| op.adj_x), swapped(1)) {
-        (Some((a, _)), _) => r.emit(tfl::BatchMatMul { adj_x: false, ..op.clone() }, [a, site.inputs[1]]),
-        (_, Some((b, _))) => r.emit(tfl::BatchMatMul { adj_y: !op.adj_y, ..op.clone() }, [site.inputs[0], b]),
-        _ => None,
-    }
+    (0..2).find_map(|at| {
+        let (x, _) = r.transpose_behind(site.inputs[at]).filter(|(_, order)| *order == matrix_swap(order.len()))?;
+        let flipped = tfl::BatchMatMul { adj_x: op.adj_x != (at == 0), adj_y: op.adj_y != (at == 1) };
+        let operands = replacing(site.inputs, at, x);
+        if at == 0 && flipped.adj_x {
+            let product = r.builder.emit(flipped.clone(), &operands).ok()?;
+            r.target.delegate(r, r.producer(product)?)?;
+        }
+        r.emit(flipped, operands)
+    })
 }
 
 /// op(transpose(x)) => transpose(op(x)), where that adds no transpose.

@@ -39,6 +39,12 @@ pub fn rewrite(b: &mut Builder, op: &Op, inputs: &[Value], max_rank: usize) -> R
             let groups: Vec<Vec<usize>> = (0..rank).filter(stays).map(|axis| vec![axis]).collect();
             regrouped(b, x, x, &groups)?
         }
+        (Op::SparseToDense(_), &[_, shape, values, default]) => {
+            let count = b.with_ints(tfl::ReduceProd { keep_dims: true }, shape, [0])?;
+            let places = b.flat_positions(x, shape)?;
+            let flat = b.emit(op.clone(), [places, count, values, default])?;
+            reshaped(b, flat, &[shape])?
+        }
         (Op::L2Normalization(_), _) => {
             let (lines, shape) = (regrouped(b, x, x, &[(0..rank - 1).collect(), vec![rank - 1]])?, b.shape_of(x)?);
             let normalized = b.emit(op.clone(), [lines])?;

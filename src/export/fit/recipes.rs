@@ -48,7 +48,6 @@ fn on_integers(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Valu
             let was_rounded_down = x.floor_mod(y).differs_from(0.0) & x.less(0.0).differs_from(y.less(0.0));
             floor_quotient(x, y) + was_rounded_down.cast_like(x)
         })?,
-        (Op::Pow(_), &[x, exponent]) => power(b, x, exponent)?,
         (Op::BitwiseXor(_), &[x, y]) => {
             let halves = [b.bitcast(x, I32)?, b.bitcast(y, I32)?];
             let result = b.emit(op.clone(), halves)?;
@@ -92,20 +91,6 @@ fn floor_quotient<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
     let quotient = (0..2).fold(estimate(x), |quotient, _| quotient + estimate(x - quotient * y));
     let rest = x - quotient * y;
     quotient + ((rest.cast(F32) - rest.floor_mod(y).cast(F32)) / divisor).round().cast_like(x)
-}
-
-/// Squares and multiplies. A power above 63 overflows unless the base is 0, 1 or -1, and then only its parity counts.
-fn power(b: &mut Builder, x: Value, exponent: Value) -> Result<Value> {
-    let most = b[exponent].ints().and_then(|all| all.into_iter().max()).map_or(63, |most| most.clamp(1, 63));
-    b.formula([x, exponent], |[x, exponent]| {
-        let exponent = exponent.min(exponent.floor_mod(2.0) + 62.0).cast(I32);
-        let factor = |bit: u32, square| {
-            let is_clear = exponent.floor_div(f64::from(1 << bit)).floor_mod(2.0).equals(0.0);
-            Term::unless(square, is_clear, 1.0)
-        };
-        let step = |(result, square), bit| (result * factor(bit, Term::square(square)), Term::square(square));
-        (1..=most.ilog2()).fold((factor(0, x), x), step).0
-    })
 }
 
 /// Slices with a negative id go to an extra segment in front, which is then cut off.

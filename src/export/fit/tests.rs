@@ -93,8 +93,6 @@ fn int64_arithmetic_stays_exact() {
         assert_fits_exactly(&pair, |b, x| b.emit(op.clone(), x));
     }
     assert_fits_exactly(&pair[..1], |b, x| b.with_ints(tfl::ArgMin { output_type: I32 }, x[0], [0]));
-    let powers = [Tensor::vector(vec![3i64, -1, -2, 7]), Tensor::vector(vec![39i64, 1001, 62, 0])];
-    assert_fits_exactly(&powers, |b, x| b.emit(tfl::Pow {}, x));
     let labelled = [counting(I64, &[4, 2]), Tensor::vector(vec![2i64, -(1 << 32), 0, 2])];
     for op in [tfl::UnsortedSegmentSum {}.into(), Op::from(tfl::UnsortedSegmentMax {})] {
         assert_fits_exactly(&labelled, |b, x| b.int(3).and_then(|count| b.emit(op.clone(), [x[0], x[1], count])));

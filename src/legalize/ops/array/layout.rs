@@ -80,7 +80,6 @@ fn lower_split(&count: &i32, b: &mut Builder, [axis, x]: [Value; 2]) -> Result<V
 fn lower_split_v(&count: &i32, b: &mut Builder, [x, sizes, axis]: [Value; 3]) -> Result<Values> {
     let operands = [x, b.as_int32(sizes)?, b.as_axis(axis, x)?];
     let parts = b.emit_all(tfl::SplitV { count }, operands)?;
-    // XNNPACK takes SPLIT but not SPLIT_V.
     let even = parts.iter().all(|&part| b[part].ty == b[parts[0]].ty);
     if even { lower_split(&count, b, [axis, x]) } else { Ok(parts) }
 }

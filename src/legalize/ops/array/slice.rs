@@ -41,8 +41,9 @@ fn contiguous(step: SliceStep, size: &Dim, [begin, end, strides]: &[Elements; 3]
             let from = if from_edge { None } else { Some(known(&begin[entry])?) };
             let to = if to_edge { None } else { Some(known(&end[entry])?) };
             match (known(&strides[entry])?, size.known(), from, to) {
-                // LiteRT cannot hand over an empty result of SLICE.
-                (1, Some(size), ..) => kernels::slice_range(size, from, to, 1).ok().filter(|&(_, count)| count > 0),
+                (1, Some(size), ..) => kernels::slice_range(size, from, to, 1)
+                    .ok()
+                    .map(|(start, count)| (if count == 0 { 0 } else { start }, count)),
                 (1, None, None | Some(0), None) => Some((0, -1)),
                 _ => None,
             }
@@ -51,7 +52,7 @@ fn contiguous(step: SliceStep, size: &Dim, [begin, end, strides]: &[Elements; 3]
     }
 }
 
-/// A STRIDED_SLICE with one entry for each axis, and no ellipsis or new axes. Runtimes differ on other forms.
+/// A STRIDED_SLICE with one entry for each axis, and no ellipsis or new axes.
 fn emit_strided(b: &mut Builder, x: Value, steps: &[SliceStep], [begin, end, strides]: [Value; 3]) -> Result<Value> {
     let (mut op, entries) = (tfl::StridedSlice::default(), b[begin].elements()?.len());
     let (mut bound_picks, mut stride_picks) = (Vec::new(), Vec::new());
@@ -88,7 +89,7 @@ fn lower_strided_slice(masks: &SliceMasks, b: &mut Builder, [x, begin, end, stri
     let dropped: Vec<usize> = (0..steps.len()).filter(|&axis| matches!(steps[axis], SliceStep::Index(_))).collect();
     let boxed: Option<(Vec<i64>, Vec<i64>)> =
         steps.iter().zip(&b[x].shape).map(|(&step, size)| contiguous(step, size, &elements)).collect();
-    // XNNPACK takes SLICE, but only of floats: for other types, one operator is better than two.
+    // Layers read floats, and fuse with a SLICE and a reshape. Sizes and indices are best picked by one operator.
     let mut result = match boxed.filter(|_| dropped.is_empty() || b[x].dtype.is_float()) {
         Some((begin, sizes)) => {
             let whole = begin.iter().all(|&start| start == 0) && sizes == b[x].sizes();

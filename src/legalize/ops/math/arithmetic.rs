@@ -32,9 +32,12 @@ fn floor_div(b: &mut Builder, [x, y]: [Value; 2]) -> Result<Value> {
 /// exponent picks its square or 1.
 fn power(b: &mut Builder, [x, exponent]: [Value; 2]) -> Result<Value> {
     let dtype = b[x].dtype;
-    let folds = b[x].constant.is_some() && b[exponent].constant.is_some();
-    if folds || !dtype.is_integer() || dtype == DType::U64 || b[exponent].dtype != dtype {
-        return b.emit(tfl::Pow {}, [x, exponent]);
+    let is_wrapping = dtype.is_integer() && dtype != DType::U64 && b[exponent].dtype == dtype;
+    if !is_wrapping || b[x].constant.is_some() && b[exponent].constant.is_some() {
+        let plain = b.emit(tfl::Pow {}, [x, exponent])?;
+        if !is_wrapping || b[plain].constant.is_some() {
+            return Ok(plain);
+        }
     }
     let known = b[exponent].ints();
     ensure!(known.iter().flatten().all(|&own| own >= 0), "an integer is raised to a negative power");

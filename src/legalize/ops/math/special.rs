@@ -9,7 +9,7 @@ use crate::legalize::TfOp;
 const HUGE: f64 = 1e8;
 
 /// `log((1 + x) / (1 - x))` for `x` within 1/3 of zero, interpolated at Chebyshev's nodes.
-/// LOG cannot serve here: XNNPACK's is off by 1e-7 near 1, however small the result.
+/// LOG cannot serve here: near 1, a fast logarithm is off by 1e-7 however small the result.
 fn log_ratio(x: Term) -> Term {
     x * x.square().polynomial(&[0.342036194, 0.395931857, 0.666758487, 1.99999968])
 }

@@ -8,7 +8,7 @@ use crate::kernels::{self, Epilogue, FilterLayout, Slide};
 use crate::legalize::TfOp;
 use crate::tensor::Tensor;
 
-/// The runtimes need a bias. It has a zero for each position along `axis` of `filter`.
+/// A convolution's bias is no optional operand. This one has a zero for each position along `axis` of `filter`.
 pub fn zero_bias(b: &mut Builder, filter: Value, axis: usize) -> Result<Value> {
     let (size, zero) = (b.size_of(filter, &[axis])?, b.number(filter, 0.0)?);
     match b[size].int() {

@@ -10,22 +10,6 @@ use crate::legalize::ops::refuses_bad_indices;
 use crate::legalize::{Attrs, TfOp, no_attrs};
 use crate::tensor::{DType, Tensor};
 
-/// The row-major positions, as an int32 vector, of the coordinates along the last axis of `indices`.
-fn flat_positions(b: &mut Builder, indices: Value, shape: Value) -> Result<Value> {
-    let last = crate::tensor::axis_index(-1, b[indices].rank())?;
-    let (depth, indices, shape) = (b.required_size(indices, last)?, b.as_int32(indices)?, b.as_int32(shape)?);
-    if depth == 1 {
-        return b.reshape(indices, &[-1]);
-    }
-    let mut strides = vec![b.ints([1])?];
-    for axis in (1..depth).rev() {
-        let size = b.narrow(shape, 0, axis as i64, 1)?;
-        strides.insert(0, b.mul(strides[0], size)?);
-    }
-    let (strides, points) = (b.concat(&strides, 0)?, as_rows(b, indices, last)?);
-    b.formula([points, strides], |[points, strides]| (points * strides).with_ints(tfl::Sum::default(), &[1]))
-}
-
 /// For each of `count` rows, the last of `places` that names it, or a negative number.
 fn last_writers(b: &mut Builder, places: Value, count: Value) -> Result<Value> {
     let writers = b.positions_along(places, 0)?;
@@ -38,7 +22,7 @@ fn lower_update(b: &mut Builder, how: Combine, [x, indices, updates]: [Value; 3]
         let spread = b.emit(tfl::ScatterNd {}, [indices, updates, shape])?;
         return if how == Combine::Add { b.add(x, spread) } else { b.sub(x, spread) };
     }
-    let places = flat_positions(b, indices, shape)?;
+    let places = b.flat_positions(indices, shape)?;
     let (outer, depth) = (b[indices].rank() - 1, b.required_size(indices, b[indices].rank() - 1)?);
     let (rows, updates) = (as_rows(b, x, depth)?, as_rows(b, updates, outer)?);
     let count = b.length(rows, 0)?;
@@ -76,17 +60,6 @@ fn update_rows(name: &'static str, how: Combine) -> TfOp {
         |&how, [x, rows, updates]| kernels::scatter_nd(x, &kernels::expand_dims(rows, -1)?, updates, how),
         |&how, b, [x, rows, updates]| b.expand_dims(rows, -1).and_then(|rows| lower_update(b, how, [x, rows, updates])),
     )
-}
-
-fn lower_sparse_to_dense(b: &mut Builder, [indices, shape, values, default]: [Value; 4]) -> Result<Value> {
-    let op = crate::ir::Op::from(tfl::SparseToDense::default());
-    if b[shape].elements()?.len() <= crate::runtimes::Target::CPU.max_rank(&op) {
-        return b.emit(op, [indices, shape, values, default]);
-    }
-    let count = b.with_ints(tfl::ReduceProd { keep_dims: true }, shape, [0])?;
-    let places = flat_positions(b, indices, shape)?;
-    let flat = b.emit(op, [places, count, values, default])?;
-    b.reshape_to(flat, &[shape])
 }
 
 /// The indices and the data.
@@ -174,7 +147,7 @@ pub fn ops() -> Vec<TfOp> {
         TfOp::plain(
             "SparseToDense",
             |[indices, shape, values, default]| kernels::sparse_to_dense(indices, &shape.to_shape()?, values, default),
-            lower_sparse_to_dense,
+            |b, operands| b.emit(tfl::SparseToDense::default(), operands),
         )
         .ignoring(&["validate_indices"]),
         TfOp::with(

@@ -167,7 +167,6 @@ impl Suppress {
         let mut outputs = vec![chosen];
         outputs.extend((given.len() == 3).then_some(b.cast(kept, dtype)?));
         if !self.padded {
-            // Python's runtime cannot read an empty output of SLICE, but can read one of GATHER.
             let bounds = [b.int(0)?, count, b.int(1)?];
             let places = b.emit(tfl::Range {}, bounds)?;
             outputs = outputs.into_iter().map(|padded| b.gather(padded, places, 0)).collect::<Result<_>>()?;
