@@ -5,6 +5,7 @@ use std::path::Path;
 
 /// One problem with the user's input.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Diagnostic {
     pub code: &'static str,
     pub message: String,

@@ -102,12 +102,12 @@ pub fn run(args: Args) -> Result<Status> {
         depfile.write_text(&depfile::text(&output, &read)?)?;
     }
 
-    let report = job.run(&file, &progress)?;
+    let conversion = job.run(&file, &progress)?;
     let timings = progress.finish();
     files::check_inputs()?;
-    report.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
-    args.checking.report(&output, &report.checks, &job.source)?;
-    if status_of(converter.judge(&report))? == Status::Differs {
+    conversion.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
+    args.checking.report(&output, &conversion.checks, &job.source)?;
+    if status_of(converter.judge(&conversion.checks))? == Status::Differs {
         say(format!("\n{} was not written", output.display()));
         return Ok(Status::Differs);
     }
@@ -120,18 +120,18 @@ pub fn run(args: Args) -> Result<Status> {
     };
 
     if args.quiet || status == Status::Differs {
-        summary::unverified(&report.checks).for_each(say);
+        summary::unverified(&conversion.checks).for_each(say);
     } else if args.check {
-        print(&format!("{} is up to date\n{}", output.display(), summary::checks(&report.checks)))?;
+        print(&format!("{} is up to date\n{}", output.display(), summary::checks(&conversion.checks)))?;
     } else {
-        let text = format!("wrote {}: {report}", Printable(&output.to_string_lossy()))
-            + &summary::lines(target::summary(&report.model, args.device.target));
+        let text = format!("wrote {}: {}", Printable(&output.to_string_lossy()), summary::conversion(&conversion))
+            + &summary::lines(target::summary(&conversion.model, args.device.target));
         if is_stdout_taken { say(text.trim_end()) } else { print(&text)? }
     }
     if args.timings {
         timings.iter().for_each(|(stage, time)| say(format!("{stage:>10} {:9.1} ms", time.as_secs_f64() * 1e3)));
     }
     // The process is about to end, which frees these faster than dropping them does.
-    std::mem::forget((job, report));
+    std::mem::forget((job, conversion));
     Ok(status)
 }

@@ -7,10 +7,12 @@ mod reading;
 pub(crate) mod summary;
 mod verifying;
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 pub(crate) use error::judge;
 pub use error::{Error, ErrorKind};
+use pipeline::Conversion;
 pub use quantizing::{InputType, IoType, Quantizing};
 pub use reading::Reading;
 pub(crate) use reading::blame;
@@ -18,11 +20,9 @@ pub(crate) use verifying::blame_data;
 pub use verifying::{Devices, Verifying};
 
 use crate::import::Source;
-use crate::ir::Model;
 use crate::progress::Progress;
 use crate::quantize;
 use crate::runtimes::{Device, Target};
-use crate::tensor::DType;
 use crate::tensor::files::{self, PendingFile};
 use crate::verify::{self, Check, Verdict};
 
@@ -43,7 +43,7 @@ pub struct Options {
 }
 
 /// What a conversion made and found. It displays as the summary that `tf2lite convert` prints.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Report {
     /// Of the file, in bytes.
     pub size: u64,
@@ -51,11 +51,20 @@ pub struct Report {
     pub checks: Vec<Check>,
     /// Options that had less effect than they asked for.
     pub warnings: Vec<String>,
-    pub(crate) model: Model,
-    /// The float types whose arithmetic is done in float32.
-    widened: Vec<DType>,
-    narrows_float64: bool,
-    quantized: Option<quantize::Outcome>,
+    summary: String,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.summary)
+    }
+}
+
+impl From<Conversion> for Report {
+    fn from(conversion: Conversion) -> Self {
+        let summary = summary::conversion(&conversion);
+        Self { size: conversion.size, checks: conversion.checks, warnings: conversion.warnings, summary }
+    }
 }
 
 impl Report {
@@ -73,12 +82,12 @@ pub struct Converter {
 }
 
 impl Converter {
-    /// Nothing is read until a result is asked for.
+    /// Nothing is read until a result is asked for. `-` is standard input.
     pub fn new(model: impl Into<PathBuf>, options: Options) -> Self {
         Self { model: model.into(), options }
     }
 
-    /// Writes the converted file. After an error, an earlier file at `output` is as it was.
+    /// Writes the converted file. After an error, an earlier file at `output` is as it was. `-` is standard output.
     pub fn write(&self, output: impl AsRef<Path>) -> Result<Report, Error> {
         let file = PendingFile::create(output.as_ref()).map_err(Error::refused)?;
         let report = self.fill(&file, Some(output.as_ref()))?;
@@ -97,8 +106,8 @@ impl Converter {
         let progress = Progress::default();
         let mut job = self.read(output, &progress).map_err(Error::refused)?;
         output.map_or(Ok(()), |output| files::check_not_an_input(output, &job.files())).map_err(Error::refused)?;
-        let report = job.run(file, &progress).map_err(Error::refused)?;
-        match self.judge(&report) {
+        let report = Report::from(job.run(file, &progress).map_err(Error::refused)?);
+        match self.judge(&report.checks) {
             Ok(()) => Ok(report),
             Err(error) => Err(error.with_report(report)),
         }
@@ -115,8 +124,8 @@ impl Converter {
     }
 
     /// The last step. A check that was asked for by name, or given data, must have been made.
-    pub(crate) fn judge(&self, report: &Report) -> Result<(), Error> {
-        judge(&report.checks, &self.model, self.options.verify.is_some() || self.options.verifying.data.is_some())
+    pub(crate) fn judge(&self, checks: &[Check]) -> Result<(), Error> {
+        judge(checks, &self.model, self.options.verify.is_some() || self.options.verifying.data.is_some())
     }
 }
 
@@ -135,7 +144,7 @@ impl Job<'_> {
         self.source.files.iter().chain(&self.converter.options.verifying.data).chain(samples).cloned().collect()
     }
 
-    pub fn run(&mut self, file: &PendingFile, progress: &Progress) -> anyhow::Result<Report> {
+    pub fn run(&mut self, file: &PendingFile, progress: &Progress) -> anyhow::Result<Conversion> {
         let Converter { model, options } = self.converter;
         let checking = std::mem::take(&mut self.checking);
         pipeline::convert(&self.source, file, Target::of(options.target), self.quantizing.as_ref(), checking, progress)

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 
-use super::Report;
 use crate::export::{self, fit, guards};
 use crate::import::Source;
 use crate::ir::Model;
@@ -12,6 +11,18 @@ use crate::runtimes::Target;
 use crate::tensor::DType;
 use crate::tensor::files::PendingFile;
 use crate::{legalize, optimize, quantize, tflite, verify};
+
+/// A model that has been written and checked, but not yet judged or kept. It holds the source's mapped files.
+pub struct Conversion {
+    pub model: Model,
+    pub size: u64,
+    pub checks: Vec<verify::Check>,
+    pub warnings: Vec<String>,
+    /// The float types whose arithmetic is done in float32.
+    pub widened: Vec<DType>,
+    pub narrows_float64: bool,
+    pub quantized: Option<quantize::Outcome>,
+}
 
 /// Gives graphs that the runtimes take, and the float types whose arithmetic they do in float32.
 pub fn translate(
@@ -33,7 +44,7 @@ pub fn translate(
     Ok((model, widened))
 }
 
-/// Writes `file`, and verifies what is read back from it. The report's checks are yet to be judged.
+/// Writes `file`, and verifies what is read back from it.
 pub fn convert(
     source: &Source,
     file: &PendingFile,
@@ -41,7 +52,7 @@ pub fn convert(
     quantizing: Option<&quantize::Options>,
     mut checking: verify::Options,
     progress: &Progress,
-) -> Result<Report> {
+) -> Result<Conversion> {
     let (mut model, widened) = translate(source, target, quantizing, progress)?;
     let mut quantized = None;
     if let Some(options) = quantizing {
@@ -58,5 +69,5 @@ pub fn convert(
         checks = progress.stage("verifying", || verify::verify(source, tflite::read(&file.contents()?)?, &checking))?;
     }
     let warnings = super::quantizing::idle_ranges(quantizing, source);
-    Ok(Report { size, checks, warnings, model, widened, narrows_float64: source.narrows_float64, quantized })
+    Ok(Conversion { size, checks, warnings, model, widened, narrows_float64: source.narrows_float64, quantized })
 }

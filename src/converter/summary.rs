@@ -1,11 +1,10 @@
 //! What a conversion and its checks found, in words.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use indicatif::DecimalBytes;
 
-use super::Report;
+use super::pipeline::Conversion;
 use super::quantizing::name;
 use crate::diagnostic::{Printable, counted, join, quoted_list};
 use crate::ir::{Graph, Model, Port, Value};
@@ -76,13 +75,7 @@ fn quantization(outcome: &Outcome) -> Vec<String> {
     [format!("quantized to {}{ranges}", name(outcome.mode))].into_iter().chain(floats).collect()
 }
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&conversion(self))
-    }
-}
-
-fn conversion(conversion: &Report) -> String {
+pub fn conversion(conversion: &Conversion) -> String {
     const KINDS_SHOWN: usize = 5;
     let counts = operator_counts(&conversion.model);
     let commonest = counts.iter().take(KINDS_SHOWN).map(|(name, count)| format!("{count} {name}"));

@@ -40,15 +40,12 @@ pub fn prepare_when_taken(mut graph: Graph, part: Part, target: &Target) -> Resu
     {
         return Ok(graph);
     }
-    // A choice between branches guards against no shape if it reads none, and the sizes are those that the caller gave.
+    // A choice guards against no shape if the graph reads none, and has only one open size, which the caller gives.
     let reads_shapes = graph.nodes().iter().any(|node| matches!(node.op, Op::Shape(_) | Op::Where(_) | Op::Range(_)));
-    let has_only_given_sizes = || {
-        let given: FxHashSet<&Dim> = graph.inputs.iter().flat_map(|&input| &graph[input].shape).collect();
-        let choices = graph.nodes().iter().filter(|node| matches!(node.op, Op::If(_)));
-        let mut sizes = choices.flat_map(|node| &node.inputs).flat_map(|&x| &graph[x].shape);
-        sizes.all(|dim| dim.known().is_some() || given.contains(dim))
-    };
-    let may_guard = part != Part::Signature || reads_shapes || !has_only_given_sizes();
+    let choices = graph.nodes().iter().filter(|node| matches!(node.op, Op::If(_)));
+    let tensors = choices.flat_map(|node| &node.inputs).chain(&graph.inputs);
+    let open: FxHashSet<&Dim> = tensors.flat_map(|&x| &graph[x].shape).filter(|dim| dim.known().is_none()).collect();
+    let may_guard = part != Part::Signature || reads_shapes || open.len() > 1;
     graph.change_subgraphs(|inner, part| {
         let may_fail = match part {
             Part::Branch => may_guard && inner.nodes().iter().any(|node| checks_shapes(inner, node)),

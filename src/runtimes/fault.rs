@@ -1,17 +1,17 @@
 //! The ways in which a kernel departs from what its operator means, on some values or sizes only.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     /// It gives NaN for zero.
     NanAtZero,
-    /// It gives NaN from about 1e27 on.
-    NanWhenHuge,
-    /// It is wrong for infinity, and for the greatest floats.
-    WrongAtInfinity,
-    /// It is inexact from about 1e8 on.
-    InexactWhenLarge,
-    /// It gives infinity for operands from 88.38 on, where the true result overflows at 88.72.
-    OverflowsEarly,
+    /// It may give NaN for a magnitude above this.
+    NanAbove(f64),
+    /// It is wrong above this, and for infinity.
+    WrongAbove(f64),
+    /// It is inexact from this magnitude on.
+    InexactFrom(f64),
+    /// It gives infinity from the first of these operands on, where the true result overflows at the second.
+    OverflowsEarly(f64, f64),
     /// It gives the greatest float in place of an infinity.
     ClampsInfinity,
     /// It turns a NaN into a number, or spreads it to other elements.
@@ -30,6 +30,8 @@ pub enum Fault {
     WrongOfNothing,
     /// Python cannot read its result if that is empty, since the kernel allocates it while running.
     UnreadableWhenEmpty,
+    /// Likewise, but only if its sizes are computed.
+    UnreadableIfSizedLate,
     /// It fails on a carried tensor that grows from nothing, or shrinks to it.
     FailsToCarryEmpty,
     /// It checks the shapes in its subgraphs before it knows whether they will run.

@@ -64,6 +64,7 @@ const LIST_OF_STRINGS: Rule = (Unless("a list, of strings"), |on| on.input(0).dt
 pub fn kernel(op: &Op) -> Result<Kernel, Objection> {
     let of = Kernel::of;
     let late = |dtypes| of(dtypes).faults(&[UnreadableWhenEmpty]);
+    let sized = |dtypes| of(dtypes).faults(&[UnreadableIfSizedLate]);
     Ok(match op {
         // Elementwise, with one operand.
         Abs(_) => of(SHORT_WORDS).quantized(INTS),
@@ -105,9 +106,9 @@ pub fn kernel(op: &Op) -> Result<Kernel, Objection> {
         RandomUniform(_) | RandomStandardNormal(_) | Multinomial(_) => late(FLOATS),
         Reshape(_) | ExpandDims(_) => of(DType::ALL).quantized(INTS).faults(&[SharesMemory]),
         Squeeze(_) => of(DType::ALL).quantized(INTS).rank(8).faults(&[SharesMemory]),
-        BroadcastTo(_) => late(FIXED_WIDTH).quantized(INTS).rank(8).wide_indices(),
-        Fill(_) => late(&[F32, I32, I64, I16, I8, Bool, Str]).quantized(INTS).wide_indices(),
-        Tile(_) => late(&[F32, I32, I64, I8, U8, Bool, Str]).quantized(INT8).wide_indices(),
+        BroadcastTo(_) => sized(FIXED_WIDTH).quantized(INTS).rank(8).wide_indices(),
+        Fill(_) => sized(&[F32, I32, I64, I16, I8, Bool, Str]).quantized(INTS).wide_indices(),
+        Tile(_) => sized(&[F32, I32, I64, I8, U8, Bool, Str]).quantized(INT8).wide_indices(),
         Range(_) => of(WORDS).faults(&[Drifts, UnreadableWhenEmpty]),
 
         // Moving elements.
@@ -115,21 +116,22 @@ pub fn kernel(op: &Op) -> Result<Kernel, Objection> {
         Concatenation(_) => of(PLAIN).quantized(INTS),
         Pack(_) | Split(_) => of(NUMBERS).quantized(INTS),
         Unpack(_) => of(&[F32, I32, I16, I8, U8, Bool]).quantized(INTS).faults(&[FailsWhenEmpty]),
-        SplitV(_) => late(NUMBERS).quantized(INTS),
-        Pad(_) | PadV2(_) => late(NUMBERS).quantized(INTS).rank(5).wide_indices(),
-        MirrorPad(_) => late(NUMBERS).quantized(INTS).wide_indices(),
+        SplitV(_) => sized(NUMBERS).quantized(INTS),
+        Pad(_) | PadV2(_) => sized(NUMBERS).quantized(INTS).rank(5).wide_indices(),
+        MirrorPad(_) => sized(NUMBERS).quantized(INTS).wide_indices(),
         ReverseV2(_) => of(PLAIN).quantized(INTS).rank(8).rules(&[ONE_RUN]).faults(&[FailsWhenEmpty]),
         SpaceToDepth(_) | DepthToSpace(_) => of(WORDS_OR_BYTES).quantized(INT8),
-        SpaceToBatchNd(_) | BatchToSpaceNd(_) => late(NUMBERS).quantized(INTS).rank(4),
+        SpaceToBatchNd(_) | BatchToSpaceNd(_) => sized(NUMBERS).quantized(INTS).rank(4),
 
         // Indexing and scattering.
-        Slice(_) | StridedSlice(_) => late(PLAIN_OR_TEXT).quantized(INTS),
+        Slice(_) => late(PLAIN_OR_TEXT).quantized(INTS),
+        StridedSlice(_) => sized(PLAIN_OR_TEXT).quantized(INTS),
         Gather(_) => of(PLAIN_OR_TEXT).quantized(INTS).wide_indices().rules(&[LIST_OF_STRINGS]),
         GatherNd(_) => of(PLAIN_OR_TEXT).quantized(INTS).wide_indices(),
         ReverseSequence(_) => of(&[F32, I32, I64, I16, U8]).wide_indices().faults(&[FailsWhenEmpty]),
         ScatterNd(_) => late(WORDS_BYTES_OR_BOOLS),
-        SparseToDense(_) => late(WORDS_OR_BYTES).rank(4),
-        OneHot(_) => of(WORDS_BYTES_OR_BOOLS).wide_first_index().faults(&[CutsIndices, UnreadableWhenEmpty]),
+        SparseToDense(_) => sized(WORDS_OR_BYTES).rank(4),
+        OneHot(_) => of(WORDS_BYTES_OR_BOOLS).wide_first_index().faults(&[CutsIndices, UnreadableIfSizedLate]),
         MatrixDiag(_) | MatrixSetDiag(_) => of(NUMBERS),
         DynamicUpdateSlice(_) => of(&[F32, I32, I64, I8, Bool]).rank(8).wide_indices().faults(&[Overwrites(1)]),
         SegmentSum(_) | UnsortedSegmentSum(_) | UnsortedSegmentProd(_) | UnsortedSegmentMax(_) | UnsortedSegmentMin(_) => late(SHORT_WORDS),
@@ -162,7 +164,7 @@ pub fn kernel(op: &Op) -> Result<Kernel, Objection> {
         Rfft2D(_) => of(FLOATS).faults(&[NegativeZeros]),
         AveragePool2D(_) | MaxPool2D(_) => of(FLOATS).quantized(INTS).faults(&[ClampsInfinity]),
         ResizeBilinear(_) => late(FLOATS).quantized(INTS),
-        ResizeNearestNeighbor(_) => late(&[F32, U8, I8, I16]).quantized(INTS),
+        ResizeNearestNeighbor(_) => sized(&[F32, U8, I8, I16]).quantized(INTS),
 
         // Quantization. Fake quantization reaches no file: it becomes a QUANTIZE.
         Quantize(_) => of(&[F32, I8, U8, I16]).quantized(ALL_INTS),

@@ -21,7 +21,7 @@ fn kernel(op: &Op) -> Result<Kernel, Objection> {
         | BitwiseXor(_) | RightShift(_) => newer.rank(4),
         SparseToDense(_) => newer.rules(&[OWN_VALUES]),
         Sign(_) => newer.faults(&[Fault::LosesNan]),
-        BroadcastTo(_) | ScatterNd(_) => newer.faults(&[Fault::FailsWhenEmpty, Fault::UnreadableWhenEmpty]),
+        BroadcastTo(_) | ScatterNd(_) => newer.faults(&[Fault::FailsWhenEmpty]),
         _ => newer,
     })
 }

@@ -25,6 +25,7 @@ pub struct Check {
 
 /// How a check ended.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Verdict {
     Verified { largest_error: f64 },
     NotVerified { reason: String, remedy: &'static str },

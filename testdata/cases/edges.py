@@ -167,7 +167,50 @@ def empty_tensors(folder: Path) -> Case:
     def tested_batch(x: Any) -> Any:
         return tf.cond(tf.shape(x)[0] > 0, lambda: tf.reduce_sum(conv(x)), lambda: -1.0), conv(x + 1)
 
+    def decode(past: Any) -> Any:
+        def step(i: Any, state: Any) -> Any:
+            return i + 1, state + tf.nn.softmax(tf.matmul(state, past, transpose_b=True)) @ past
+
+        return tf.while_loop(lambda i, _: i < 2, step, (0, tf.constant(query)))[1]
+
+    def short_signal(x: Any) -> Any:
+        frames = tf.signal.frame(x, 4, 2)[None]
+        return tf.nn.conv1d(frames, kernel[0], 1, "SAME"), tf.nn.softmax(x[3:])
+
+    def crops(boxes: Any) -> Any:
+        picture = kernel[:1] + tf.reduce_sum(boxes)
+        return conv(tf.image.crop_and_resize(picture, boxes, tf.zeros(tf.shape(boxes)[:1], "int32"), [2, 2]))
+
+    def causal(x: Any) -> Any:
+        places = tf.range(tf.shape(x)[1])
+        scores = tf.matmul(x, x, transpose_b=True)
+        return tf.nn.softmax(tf.where(places[:, None] - places >= 0, scores, -1e9)) @ x
+
     functions = {
+        "cache_in_loop": on_input(decode, 4, 3),
+        "short_signal": Function(short_signal, floats(9), again=[[floats(3)]]),
+        "no_distinct": on_selection(lambda x: tf.nn.softmax(tf.unique(x[:, 0])[0]), 4, 3),
+        "no_crops": on_input(crops, 3, 4),
+        "no_scores": on_input(lambda x: tf.unstack(tf.nn.softmax(x[None]), axis=2), 4, 3),
+        "emptied_in_branch": Function(
+            lambda x, n: tf.nn.softmax(tf.cond(n < 3, lambda: x[:n], lambda: x)),
+            floats(4),
+            np.int32(2),
+            again=[[floats(4), np.int32(0)]],
+        ),
+        "unused_cache": Function(
+            lambda x, past, uses: tf.cond(uses, lambda: x + past, lambda: x * 2),
+            floats(2, 3),
+            floats(2, 3),
+            True,
+            again=[[floats(5, 3), floats(0, 3), False]],
+        ),
+        "plain_attention": Function(
+            causal,
+            floats(1, 3, 2),
+            again=[[floats(2, 4, 2)]],
+            becomes="SHAPE STRIDED_SLICE RANGE RESHAPE SUB GREATER_EQUAL BATCH_MATMUL SELECT_V2 SOFTMAX BATCH_MATMUL",
+        ),
         "no_images": on_selection(windows, 3, 4, 4, 4),
         "no_lines": on_selection(windows, 2, 5, 4, 4, axis=1),
         "reductions": on_selection(reductions, 4, 3),

@@ -166,9 +166,8 @@ pub fn guard_signature(graph: &Graph, target: &Target, emptiness: &Emptiness) ->
 fn sizes_late(graph: &Graph, node: &Node, target: &Target) -> bool {
     // A caller who gives the sizes outright knows when there is nothing to read.
     let is_computed = |(at, &x): (usize, &Value)| !node.op.spec().is_data(at) && graph.producer(x).is_some();
-    let always = node.op.spec().class != Class::Moves || matches!(node.op, Op::Slice(_));
     target.has_fault(&node.op, Fault::UnreadableWhenEmpty)
-        && (always || node.inputs.iter().enumerate().any(is_computed))
+        || target.has_fault(&node.op, Fault::UnreadableIfSizedLate) && node.inputs.iter().enumerate().any(is_computed)
 }
 
 /// A result before it was cut back, and the sizes that it was cut to.

@@ -30,6 +30,11 @@ impl Site<'_> {
             || cause == Cause::Constant && self.watch.has(Watch::OUTPUT)
     }
 
+    fn meets_infinity(&self) -> bool {
+        let cause = self.operand.infinities[1];
+        cause == Cause::Constant || self.shows_infinity(cause)
+    }
+
     /// Only the first layer that meets a NaN is guarded: the next ones would halve the speed of a network.
     fn shows_nan(&self) -> bool {
         let least = if self.node.op.is_layer() { Cause::Input } else { Cause::BeforeLayer };
@@ -55,14 +60,10 @@ impl Site<'_> {
             Fault::CutsIndices => x.low < i32::MIN.into() || x.high > i32::MAX.into(),
             _ if first.dtype != DType::F32 => false,
             Fault::NanAtZero => x.low < f32::MIN_POSITIVE.into() && self.inputs == Inputs::Any,
-            Fault::NanWhenHuge => x.reach > 1e20 || x.infinity() > Cause::Input || self.may_add_given_mask(),
-            Fault::WrongAtInfinity => {
-                x.high > 1e38 && x.reach > 1e38
-                    || x.infinities[1] == Cause::Constant
-                    || self.shows_infinity(x.infinities[1])
-            }
-            Fault::InexactWhenLarge => x.reach >= 1e8,
-            Fault::OverflowsEarly => (88.37..88.73).contains(&x.high),
+            Fault::NanAbove(most) => x.reach > most || x.infinity() > Cause::Input || self.may_add_given_mask(),
+            Fault::WrongAbove(most) => x.high > most && x.reach > most || self.meets_infinity(),
+            Fault::InexactFrom(least) => x.reach >= least,
+            Fault::OverflowsEarly(least, limit) => (least..limit).contains(&x.high),
             Fault::ClampsInfinity => self.shows_infinity(self.result.infinity()),
             Fault::LosesNan => self.shows_nan(),
             Fault::NegativeZeros => self.watch.has(Watch::SIGN_OF_ZERO),
@@ -101,7 +102,7 @@ impl Site<'_> {
             Op::Logistic(_) if !self.watch.has(Watch::NAN) => {
                 b.formula([x], |[x]| x.clamp(-200.0, 200.0).apply(op.clone()))?
             }
-            Op::Rsqrt(_) if !self.is_open_to(Fault::WrongAtInfinity) => b.formula([x], |[x]| inverse_root(x))?,
+            Op::Rsqrt(_) if !self.meets_infinity() => b.formula([x], |[x]| inverse_root(x))?,
             Op::Sign(_) => b.formula([x], |[x]| x.sign().unless(is_nan(x), x))?,
             _ if inputs.len() == 1 && op.spec().class == Class::Elementwise => {
                 at_rank(b, op, x, self.target.undelegated_rank(op))?

@@ -3,6 +3,7 @@
 //! Each analysis is one sweep, and is worked out again for a graph that has changed.
 
 mod emptiness;
+mod networks;
 mod ranges;
 mod watch;
 

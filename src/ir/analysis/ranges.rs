@@ -148,11 +148,13 @@ impl Range {
             let bounds = if wraps { [least as f64, most as f64] } else { [self.low.floor(), self.high.ceil()] };
             return Self { reach: self.reach, ..Self::between(bounds[0], bounds[1]) };
         }
+        // Rounding keeps the order, so it takes the bounds along.
+        let rounded = if dtype == DType::F32 { self.rising(|bound| f64::from(bound as f32)) } else { self };
         let is_open = [-self.low, self.high].map(|bound| bound > f32::MAX.into());
         Self {
             reach: self.reach.min(self.high.max(-self.low)).max(1.0),
             infinities: [0, 1].map(|side| if is_open[side] { self.infinities[side] } else { Cause::None }),
-            ..self
+            ..rounded
         }
     }
 }
@@ -199,7 +201,9 @@ impl Ranges {
         let mut known = Self { ranges: vec![None; graph.value_count()], inputs };
         known.set(graph, &graph.inputs, arguments);
         for node in graph.nodes() {
-            if !node.op.is_layer() {
+            if let Some(layer) = node.op.weighted() {
+                known.read_constants(graph, node.inputs.get(layer.bias..).unwrap_or_default(), MOST_READ);
+            } else if !node.op.is_layer() {
                 let is_lookup = matches!(node.op, Op::Gather(_) | Op::GatherNd(_));
                 known.read_constants(graph, &node.inputs, if is_lookup { MOST_READ_OF_TABLE } else { MOST_READ });
             }
@@ -275,7 +279,11 @@ impl Ranges {
             Range { nan, reach: x.reach.sqrt(), ..x.rising(|bound| bound.max(0.0).sqrt()) }
         };
         let range = match &node.op {
-            op if op.is_layer() => Range { nan: all.cancelling().nan.min(Cause::BeforeLayer), ..Range::FINITE },
+            op if op.is_layer() => {
+                let sums = Range { nan: all.cancelling().nan.min(Cause::BeforeLayer), ..Range::FINITE };
+                let bias = op.weighted().and_then(|layer| node.inputs.get(layer.bias));
+                bias.map_or(sums, |&bias| sums.joined(self[bias]))
+            }
             Op::Add(_) => x.plus(y),
             Op::Sub(_) if is_at_most(graph, node.inputs[0], node.inputs[1]) => {
                 x.plus(y.negated()).clamped(-INFINITY, 0.0)
