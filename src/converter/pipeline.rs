@@ -6,11 +6,12 @@ use crate::export::{self, fit, guards};
 use crate::import::Source;
 use crate::ir::Model;
 use crate::ir::analysis::Inputs;
+use crate::optimize::{Weights, optimize_for};
 use crate::progress::Progress;
 use crate::runtimes::Target;
 use crate::tensor::DType;
 use crate::tensor::files::PendingFile;
-use crate::{legalize, optimize, quantize, tflite, verify};
+use crate::{legalize, quantize, tflite, verify};
 
 /// A model that has been written and checked, but not yet judged or kept. It holds the source's mapped files.
 pub struct Conversion {
@@ -33,15 +34,25 @@ pub fn translate(
 ) -> Result<(Model, Vec<DType>)> {
     let is_calibrated = quantizing.is_some_and(|options| options.mode.integers().is_some());
     let inputs = if is_calibrated { Inputs::Calibrated } else { Inputs::Any };
+    let weights = if quantizing.is_some() { Weights::Rounded } else { Weights::Kept };
 
     let model = progress.stage("lowering", || legalize::lower_model(source))?;
     let model = fit::float64::settle(source, model, target)?;
     let model = quantize::keep_trained_ranges(model, quantizing)?;
-    let model = progress.stage("optimizing", || model.with_graphs(|graph| optimize::optimize_graph(graph, target)))?;
+    let model = progress.stage("optimizing", || model.with_graphs(|graph| optimize_for(graph, target, weights)))?;
     let widened = fit::widened_dtypes(&model.graphs(), target);
     let model = progress.stage("guarding", || model.with_graphs(|graph| guards::guard(graph, target, inputs)))?;
     let model = progress.stage("fitting", || export::prepare(model, target))?;
     Ok((model, widened))
+}
+
+/// The float graphs that are held to the strict tolerance before `model` is quantized.
+fn unrounded(source: &Source, target: &Target, model: &Model) -> Result<Model> {
+    // Trained ranges that are kept round as the runtime does, which breaks ties otherwise than TensorFlow.
+    match quantize::has_trained_ranges(model) {
+        true => Ok(translate(source, target, None, &Progress::default())?.0),
+        false => Ok(model.clone()),
+    }
 }
 
 /// Writes `file`, and verifies what is read back from it.
@@ -56,6 +67,7 @@ pub fn convert(
     let (mut model, widened) = translate(source, target, quantizing, progress)?;
     let mut quantized = None;
     if let Some(options) = quantizing {
+        checking.unrounded = (!checking.devices.is_empty()).then(|| unrounded(source, target, &model)).transpose()?;
         let outcome = progress.stage("quantizing", || quantize::quantize(&mut model, options, target, progress))?;
         model = export::prepare_quantized(model, target)?;
         checking.samples = outcome.samples.clone();

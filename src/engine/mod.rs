@@ -6,6 +6,7 @@ mod data;
 mod gpu;
 mod interpreter;
 mod quantized;
+pub mod shortcuts;
 
 use anyhow::{Result, ensure};
 pub use data::bind_data;

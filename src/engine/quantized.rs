@@ -1,10 +1,13 @@
 //! Runs any quantized operator by its float kernel: operands become real numbers, and results are rounded.
+//! Where the runtime's own kernel loses more than that, its arithmetic is used.
 
 use anyhow::{Result, ensure};
 
 use super::interpreter::Backend;
+use super::shortcuts;
 use crate::ir::{Facts, Graph, Node, Op, Usage, Value, Values, tfl};
 use crate::kernels;
+use crate::runtimes::{Fault, Shortcut, Target};
 use crate::tensor::Tensor;
 
 pub fn applies_to(graph: &Graph, node: &Node) -> bool {
@@ -27,7 +30,14 @@ pub fn run<B: Backend>(backend: &mut B, graph: &Graph, node: &Node, operands: &[
         }
         reals.push(backend.upload(&real)?);
     }
-    if let (Op::SequenceLstm(op), [result]) = (&node.op, usage.outputs) {
+    if Target::CPU.has_fault(&node.op, Fault::FailsOnNegativeIntegers) {
+        let is_negative = backend.download(&reals[0])?.values::<f32>()?.iter().any(|&real| real < 0.0);
+        ensure!(!is_negative, "the runtime's integer {} fails on a negative operand", node.op.name());
+    }
+    if let Some((shortcut, steps)) = shortcut(&node.op, &usage) {
+        let operands: Vec<Tensor> = reals.iter().map(|real| backend.download(real)).collect::<Result<_>>()?;
+        reals = vec![backend.upload(&shortcuts::run(shortcut, &node.op, &operands, steps)?)?];
+    } else if let (Op::SequenceLstm(op), [result]) = (&node.op, usage.outputs) {
         let operands: Vec<Tensor> = reals.iter().map(|real| backend.download(real)).collect::<Result<_>>()?;
         let outputs = op.run_with(&operands, &mut |output, _| match &result.quantization {
             Some(quantization) => result.real(&quantization.quantize(output, result.dtype)?),
@@ -51,6 +61,13 @@ pub fn run<B: Backend>(backend: &mut B, graph: &Graph, node: &Node, operands: &[
         None => Ok(real),
     };
     reals.into_iter().zip(usage.outputs).map(store).collect()
+}
+
+/// The runtime's shortcut, if it takes one, with the scales of the operand and the result.
+fn shortcut(op: &Op, usage: &Usage) -> Option<(Shortcut, [f32; 2])> {
+    let step = |facts: &Facts| facts.quantization.as_ref().map(|own| own.scales[0]);
+    let operand = usage.inputs.first()?;
+    Some((Target::CPU.shortcut(op, operand.dtype)?, [step(operand)?, step(usage.outputs.first()?)?]))
 }
 
 /// An operator with a float input and int8 weights rounds each image or row of that input to 8 bits.

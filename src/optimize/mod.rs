@@ -76,13 +76,24 @@ rules![
     windows::use_dilation,
 ];
 
-pub fn optimize_graph(mut graph: Graph, target: &Target) -> Result<Graph> {
+/// What becomes of the weights afterwards.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Weights {
+    Kept,
+    Rounded,
+}
+
+pub fn optimize_graph(graph: Graph, target: &Target) -> Result<Graph> {
+    optimize_for(graph, target, Weights::Kept)
+}
+
+pub fn optimize_for(mut graph: Graph, target: &Target, weights: Weights) -> Result<Graph> {
     if graph.nodes().iter().any(|node| matches!(node.op, Op::If(_) | Op::While(_))) {
         graph = trim::trim(&graph)?;
-        graph.change_subgraphs(|inner, _| optimize_graph(inner.clone(), target))?;
+        graph.change_subgraphs(|inner, _| optimize_for(inner.clone(), target, weights))?;
         graph = lstm::fuse(&graph)?;
     }
     let graph = expand::fake_quantization(graph)?;
-    let graph = rewriter::simplify(graph, RULES, target)?;
+    let graph = rewriter::simplify(graph, RULES, target, weights)?;
     expand::internal_operators(graph)
 }

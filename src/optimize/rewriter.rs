@@ -5,6 +5,7 @@ use std::ops::Deref;
 use anyhow::{Result, bail};
 use rustc_hash::FxHashSet;
 
+use super::Weights;
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Builder, Class, Effect, Graph, Node, Op, Value, Values};
 use crate::rewrite::{self, Pass, Step};
@@ -27,6 +28,7 @@ const MOST_DEPTH: usize = 12;
 pub struct Rewriter<'a> {
     pub builder: &'a mut Builder,
     pub target: &'a Target,
+    pub weights: Weights,
     rules: &'a [Rule],
     state: &'a mut Round,
 }
@@ -34,6 +36,7 @@ pub struct Rewriter<'a> {
 struct State<'a> {
     rules: &'a [Rule],
     target: &'a Target,
+    weights: Weights,
     round: Round,
 }
 
@@ -61,8 +64,8 @@ impl Deref for Rewriter<'_> {
 }
 
 /// Offers each node to the rules, until none fires.
-pub fn simplify(graph: Graph, rules: &[Rule], target: &Target) -> Result<Graph> {
-    rewrite::settle(graph, &mut State { rules, target, round: Round::default() })
+pub fn simplify(graph: Graph, rules: &[Rule], target: &Target, weights: Weights) -> Result<Graph> {
+    rewrite::settle(graph, &mut State { rules, target, weights, round: Round::default() })
 }
 
 impl Pass for State<'_> {
@@ -75,7 +78,8 @@ impl Pass for State<'_> {
     }
 
     fn step(&mut self, builder: &mut Builder, graph: &Graph, node: &Node, inputs: &[Value]) -> Result<Step> {
-        let mut r = Rewriter { builder, target: self.target, rules: self.rules, state: &mut self.round };
+        let mut r =
+            Rewriter { builder, target: self.target, weights: self.weights, rules: self.rules, state: &mut self.round };
         for (old, &new) in node.inputs.iter().zip(inputs).filter(|(old, _)| graph.producer(**old).is_none()) {
             r.expect_uses(new, r.state.old_uses[old.index()]);
         }

@@ -1,5 +1,6 @@
 //! Layers with weights, and the scales and shifts that fold into them.
 
+use super::Weights;
 use super::layer_norm::normalized;
 use super::matching::replacing;
 use super::rewriter::{Rewriter, Site};
@@ -140,6 +141,12 @@ fn dense_layer(r: &Rewriter, site: &Site) -> Option<(Layer, usize)> {
         .then_some((layer, channels as usize))
 }
 
+fn are_uneven(factors: &[f32]) -> bool {
+    const MOST_RATIO: f32 = 4.0;
+    let largest = factors.iter().fold(0f32, |largest, factor| largest.max(factor.abs()));
+    factors.iter().any(|factor| factor.abs() * MOST_RATIO < largest)
+}
+
 /// layer(x * c) => layer(x), with c in the weights.
 pub fn fold_preceding_scale(r: &mut Rewriter, site: &Site) -> Option<Value> {
     let after_scale = pattern!(|x, scaled| op!(FullyConnected | Conv2D(op!(Mul | Div(x)).named(scaled))).or_fused());
@@ -147,6 +154,11 @@ pub fn fold_preceding_scale(r: &mut Rewriter, site: &Site) -> Option<Value> {
     let (mut layer, channels) = dense_layer(r, site)?;
     let scaling = r.producer(scaled)?;
     let factors = factors(r, &scaling.op, &scaling.inputs, channels)?;
+    // Uneven factors are there to even out x. Without them, rounding x and the weights would lose the small ones.
+    let after_norm = pattern!(|x| op!(FullyConnected | Conv2D(op!(Mul | Div(normalized().named(x))))).or_fused());
+    if r.weights == Weights::Rounded && are_uneven(&factors) && after_norm.find(r, site).is_none() {
+        return None;
+    }
     layer.inputs[0] = x;
     layer.scale_weights(r, r[site.inputs[WEIGHTS]].rank() - 1, &factors)?;
     layer.emit(r, site.op.activation()?)

@@ -8,7 +8,7 @@ use super::plan::{Plan, activations};
 use super::weights::Weights;
 use super::{Mode, Options, Outcome, Reason, storage};
 use crate::diagnostic::Diagnostic;
-use crate::ir::{Facts, Graph, Name, Node, Op, Scales, Value, tfl};
+use crate::ir::{Activation, Facts, Graph, Name, Node, Op, Scales, Value, tfl};
 use crate::kernels::Detection;
 use crate::runtimes::{Fault, INTEGER_KERNELS};
 use crate::tensor::{DType, Tensor};
@@ -162,7 +162,15 @@ impl Converter<'_> {
     }
 
     /// Adds `node`, whose operands are new values already, with its float outputs on `grid`.
-    pub fn add_on(&mut self, mut node: Node, grid: Grid) {
+    pub fn add_on(&mut self, mut node: Node, mut grid: Grid) {
+        // A dead layer has so fine a grid that its range ends long before a bound of 1 or 6.
+        while !self.plan.target.reaches_bounds(&node.op, grid.scale) {
+            match node.op.activation_mut() {
+                Some(activation @ Activation::Relu6) => *activation = Activation::Relu,
+                Some(activation) => *activation = Activation::None,
+                None => grid.scale *= 2.0,
+            }
+        }
         for output in node.outputs.iter_mut().filter(|output| self.old[**output].dtype == DType::F32) {
             let old = std::mem::replace(output, self.add_like(*output, grid.variable(&self.old[*output])));
             self.forms[old.index()] = vec![*output];

@@ -2,10 +2,12 @@
 
 mod balance;
 mod calibrate;
+mod fitness;
 mod flags;
 mod grid;
 mod integer;
 mod layers;
+mod obstacles;
 mod plan;
 mod respell;
 mod samples;
@@ -75,6 +77,10 @@ impl Options {
         Self { mode, calibration, input_type, output_type, keep_float, input_ranges, default_range }
     }
 
+    fn has_integer_ends(&self) -> bool {
+        self.input_type.or(self.output_type).is_some()
+    }
+
     fn spares(&self, graph: &Graph, node: &Node) -> bool {
         let mut names = node.outputs.iter().filter_map(|&output| graph.name(output)).chain([&node.origin]);
         self.keep_float.as_ref().is_some_and(|pattern| names.any(|name| pattern.is_match(name)))
@@ -87,7 +93,10 @@ pub enum Reason {
     NoKernel,
     Operands,
     NoRange,
+    Unfit,
+    NearZero,
     Masked,
+    Unlike,
     InSubgraph,
     Spared,
     AmongFloats,
@@ -99,6 +108,9 @@ impl Reason {
             Self::NoKernel => "the runtime has no kernel for it in this type",
             Self::Operands => "the runtime's integer kernel does not take these operands",
             Self::NoRange => "no finite range is known for its tensors",
+            Self::Unfit => "the runtime's integer kernel is inexact for such sizes or values",
+            Self::NearZero => "a logarithm or inverse root needs its small values",
+            Self::Unlike => "one scale cannot serve its parts, whose sizes differ too much",
             Self::Masked => "a range that holds its masks, such as -1e9, has no room for its other values",
             Self::InSubgraph => "it is inside a branch or loop",
             Self::Spared => "it matches --keep-float",
@@ -133,8 +145,10 @@ impl Outcome {
     }
 
     fn refuse_floats(&self) -> Result<()> {
+        // Unlike parts are spared only at an end that is float.
+        let inner = self.floats.iter().filter(|((reason, _), _)| *reason != Reason::Unlike);
         let has_cause = self.floats.keys().any(|(reason, _)| *reason != Reason::AmongFloats);
-        let causes = self.floats.iter().filter(|((reason, _), _)| !has_cause || *reason != Reason::AmongFloats);
+        let causes = inner.filter(|((reason, _), _)| !has_cause || *reason != Reason::AmongFloats);
         let errors = causes.map(|((reason, operator), nodes)| {
             let message = format!("{operator} stays float ({}): {}", counted(nodes.len(), "node"), reason.text());
             let error = Diagnostic::new("stays-float", message).at_node(&nodes[0]);
@@ -157,6 +171,10 @@ pub fn keep_trained_ranges(mut model: Model, options: Option<&Options>) -> Resul
     Ok(model)
 }
 
+pub fn has_trained_ranges(model: &Model) -> bool {
+    model.signatures.iter().any(|signature| is_trained(&signature.graph))
+}
+
 fn is_trained(graph: &Graph) -> bool {
     graph.nodes().iter().any(|node| matches!(node.op, Op::FakeQuant(_)))
 }
@@ -173,14 +191,14 @@ pub fn quantize(model: &mut Model, options: &Options, target: &Target, progress:
         return Ok(outcome);
     };
     let has_ranges = options.calibration.is_some() || options.default_range.is_some();
-    if !has_ranges && !model.signatures.iter().any(|signature| is_trained(&signature.graph)) {
+    if !has_ranges && !has_trained_ranges(model) {
         let error = Diagnostic::new("no-ranges", format!("{dtype} activations need ranges, and the model has none"));
         bail!(error.help("give samples with --calibration FILE.npz, or use --quantize dynamic, which needs none"));
     }
     // Balancing would give each signature weights of its own, and int16 has levels enough without it.
     let may_balance = model.signatures.len() == 1 && dtype == DType::I8;
     for signature in &mut model.signatures {
-        signature.graph = respell::for_integers(&signature.graph, dtype, target)?;
+        signature.graph = respell::for_integers(&signature.graph, dtype, options, target)?;
         if let Some(samples) = options.calibration.as_ref().filter(|_| may_balance)
             && let regions = balance::Regions::of(&signature.graph, options)
             && regions.any_is_free(&signature.graph)
@@ -194,7 +212,7 @@ pub fn quantize(model: &mut Model, options: &Options, target: &Target, progress:
         let plan = plan::Plan::new(&signature.graph, seen, dtype, options, target);
         signature.graph = integer::convert(&signature.graph, &plan, options, &mut weights, &mut outcome)?;
     }
-    if options.input_type.or(options.output_type).is_some() {
+    if options.has_integer_ends() {
         outcome.refuse_floats()?;
     }
     Ok(outcome)

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::grid::Grid;
 use super::statistics::Seen;
-use super::{Options, Reason};
+use super::{Options, Reason, obstacles};
 use crate::ir::{Class, Graph, Node, Op, Scales, Value};
 use crate::runtimes::{Fault, Target};
 use crate::tensor::DType;
@@ -32,28 +32,9 @@ pub fn activations<'a>(graph: &'a Graph, node: &'a Node) -> impl Iterator<Item =
     })
 }
 
-fn obstacle(
-    graph: &Graph,
-    node: &Node,
-    seen: &[Seen],
-    dtype: DType,
-    options: &Options,
-    target: &Target,
-) -> Option<Reason> {
-    if !target.takes_quantized(&node.op, dtype) || activations(graph, node).next().is_none() {
-        return Some(Reason::NoKernel);
-    }
-    let mut tensors = activations(graph, node).map(|(_, input)| input).chain(node.outputs.iter().copied());
-    match node.op {
-        Op::FakeQuant(_) => None,
-        _ if options.spares(graph, node) => Some(Reason::Spared),
-        _ => tensors.any(|value| seen.get(value.index()).is_some_and(Seen::has_masks)).then_some(Reason::Masked),
-    }
-}
-
 impl<'a> Plan<'a> {
     pub fn new(graph: &Graph, seen: Vec<Seen>, dtype: DType, options: &Options, target: &'a Target) -> Self {
-        let obstacles = graph.nodes().iter().map(|node| obstacle(graph, node, &seen, dtype, options, target)).collect();
+        let obstacles = obstacles::find(graph, &seen, dtype, options, target);
         let count = graph.value_count();
         let (wanted, leads_out) = (vec![false; count], vec![false; count]);
         let mut plan = Self { target, dtype, seen, obstacles, grids: vec![None; count], wanted, leads_out };

@@ -74,6 +74,11 @@ impl Seen {
         !others.is_empty() && others.into_iter().all(|edge| gap.is_clear_of(edge))
     }
 
+    /// Whether it is like a flag: zero, and one other value at most.
+    pub fn has_two_values_at_most(&self) -> bool {
+        self.rows > 0 && self.counts.iter().skip(2).filter(|&&count| count > 0).count() <= 1
+    }
+
     pub fn rows(&self) -> u64 {
         self.rows
     }

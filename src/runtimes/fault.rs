@@ -48,6 +48,8 @@ pub enum Fault {
     DropsBroadcast,
     /// It takes the zero point of this operand for 0.
     IgnoresZeroPoint(usize),
+    /// It fails on quantized data that is negative.
+    FailsOnNegativeIntegers,
     /// It may run as soon as its operands are ready, ahead of earlier operators.
     RunsOutOfOrder,
 }

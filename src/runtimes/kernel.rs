@@ -1,13 +1,14 @@
 //! One entry of a runtime's table, and the view of a node that its rules get.
 
-use super::Fault;
 use super::Objection::{self, Unless};
+use super::{Fault, Shortcut};
 use crate::ir::{Facts, Graph, Node, Op, Value};
 use crate::tensor::DType::{self, *};
 use crate::tensor::MAX_RANK;
 
 pub const FLOATS: &[DType] = &[F32];
 pub const INT8: &[DType] = &[I8];
+pub const INT16: &[DType] = &[I16];
 pub const INTS: &[DType] = &[I8, I16];
 
 /// The objection to a node that fails the test.
@@ -27,6 +28,8 @@ pub struct Kernel {
     pub hybrid: fn(&Site) -> bool,
     pub rules: &'static [Rule],
     pub faults: &'static [Fault],
+    /// What it does for quantized data of these dtypes.
+    pub shortcut: Option<(&'static [DType], Shortcut)>,
 }
 
 impl Kernel {
@@ -39,6 +42,7 @@ impl Kernel {
             hybrid: |_| false,
             rules: &[],
             faults: &[],
+            shortcut: None,
         }
     }
 
@@ -68,6 +72,10 @@ impl Kernel {
 
     pub const fn faults(self, faults: &'static [Fault]) -> Self {
         Self { faults, ..self }
+    }
+
+    pub const fn shortcut(self, dtypes: &'static [DType], shortcut: Shortcut) -> Self {
+        Self { shortcut: Some((dtypes, shortcut)), ..self }
     }
 
     pub fn takes(&self, data: &Facts) -> bool {

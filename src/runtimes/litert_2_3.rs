@@ -3,9 +3,11 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::Fault::*;
-use super::Objection::{self, Unless};
-use super::kernel::{FLOATS, INT8, INTS, Kernel, Rule};
+use super::Objection::{self, Unless, WrongUnless};
+use super::Shortcut::{self, *};
+use super::kernel::{FLOATS, INT8, INT16, INTS, Kernel, Rule};
 use super::{Kind, Runtime, Speed};
+use crate::ir::Activation;
 use crate::ir::Op::{self, *};
 use crate::tensor::DType::{self, *};
 
@@ -15,7 +17,7 @@ pub const LITERT_2_3: Runtime = Runtime {
     kind: Kind::Interpreter,
     release: [2, 21],
     kernel,
-    rules: &[],
+    rules: &[CLAMP_FITS],
     speed: Speed::on_cpu(4e-4),
 };
 
@@ -42,6 +44,20 @@ pub const INTEGER_KERNELS: IntegerKernels = IntegerKernels {
     cell_bits: 0..=6,
 };
 
+/// Whether an integer kernel whose result has `scale` can count the steps to the bounds that `op` clamps to.
+pub fn reaches_bounds(op: &Op, scale: f32) -> bool {
+    const MOST_STEPS: f32 = (i32::MAX - (1 << 16)) as f32;
+    let bound = match op {
+        Relu6(_) => Some(6.0),
+        ReluN1To1(_) | Relu0To1(_) => Some(1.0),
+        _ => op.activation().and_then(Activation::bounds).map(|(_, high)| high).filter(|high| high.is_finite()),
+    };
+    bound.is_none_or(|bound| bound / scale < MOST_STEPS)
+}
+
+const CURVE: Shortcut = Table { pieces: 512 };
+const EXPONENTS: Shortcut = ExponentTable { pieces: 512, reach: 10.0 };
+
 const SHORT_WORDS: &[DType] = &[F32, I32];
 const WORDS: &[DType] = &[F32, I32, I64];
 const WORDS_OR_BYTES: &[DType] = &[F32, I32, I64, I8, U8];
@@ -53,6 +69,9 @@ const CAST: &[DType] = &[F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, B
 const FIXED_WIDTH: &[DType] = &[F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Bool, C64, C128];
 const ALL_INTS: &[DType] = &[I8, U8, I16];
 
+const CLAMP_FITS: Rule = (WrongUnless("a clamp whose steps fit an int32"), |on| {
+    on.output().quantization.as_ref().is_none_or(|own| reaches_bounds(&on.node.op, own.scales[0]))
+});
 const CAST_RESULT: Rule = (Unless("results of the dtypes that it reads"), |on| CAST.contains(&on.output().dtype));
 const ONE_RUN: Rule = (Unless("neighbouring axes"), |on| {
     let axes = on.input(1);
@@ -71,7 +90,9 @@ pub fn kernel(op: &Op) -> Result<Kernel, Objection> {
         Neg(_) => of(WORDS),
         Sign(_) => of(SHORT_WORDS),
         Square(_) | Sin(_) | Cos(_) | Floor(_) | Ceil(_) | Round(_) => of(FLOATS),
-        Sqrt(_) | Rsqrt(_) | Exp(_) | Log(_) | Tanh(_) | Logistic(_) | Relu(_) | Relu6(_) | LeakyRelu(_) => of(FLOATS).quantized(INTS),
+        Rsqrt(_) => of(FLOATS).quantized(INTS).shortcut(INT16, CURVE).faults(&[FailsOnNegativeIntegers]),
+        Exp(_) | Log(_) => of(FLOATS).quantized(INTS).shortcut(INT16, CURVE),
+        Sqrt(_) | Tanh(_) | Logistic(_) | Relu(_) | Relu6(_) | LeakyRelu(_) => of(FLOATS).quantized(INTS),
         ReluN1To1(_) | Relu0To1(_) | Elu(_) | Gelu(_) | HardSwish(_) => of(FLOATS).quantized(INT8),
         LogicalNot(_) => of(&[Bool]),
         Cast(_) => of(CAST).rules(&[CAST_RESULT]),
@@ -143,12 +164,12 @@ pub fn kernel(op: &Op) -> Result<Kernel, Objection> {
         NonMaxSuppressionV4(_) | NonMaxSuppressionV5(_) => late(FLOATS),
 
         // Reductions and normalizations.
-        Sum(_) | Mean(_) => of(WORDS).quantized(INTS),
+        Sum(_) | Mean(_) => of(WORDS).quantized(INTS).shortcut(INTS, Int32Sum),
         ReduceProd(_) | Cumsum(_) => of(WORDS),
         ReduceMax(_) | ReduceMin(_) => of(WORDS).quantized(INTS).faults(&[LosesNan, WrongOfNothing]),
         ReduceAny(_) | ReduceAll(_) => of(&[Bool]),
         ArgMax(_) | ArgMin(_) => of(&[F32, I32, I8, U8, Bool]).quantized(INT8),
-        Softmax(_) => of(FLOATS).quantized(INTS).faults(&[FailsWhenEmpty, Overwrites(1)]),
+        Softmax(_) => of(FLOATS).quantized(INTS).shortcut(INT16, EXPONENTS).faults(&[FailsWhenEmpty, Overwrites(1)]),
         LogSoftmax(_) => of(FLOATS).quantized(INT8).faults(&[FailsWhenEmpty]),
         L2Normalization(_) => of(FLOATS).quantized(INT8).rank(4),
         LocalResponseNormalization(_) => of(FLOATS),
@@ -162,8 +183,9 @@ pub fn kernel(op: &Op) -> Result<Kernel, Objection> {
         Conv3D(_) => of(FLOATS).faults(&[LosesNan, FailsWhenEmpty]),
         Conv3DTranspose(_) => of(FLOATS).faults(&[FailsWhenEmpty, UnreadableWhenEmpty]),
         Rfft2D(_) => of(FLOATS).faults(&[NegativeZeros]),
-        AveragePool2D(_) | MaxPool2D(_) => of(FLOATS).quantized(INTS).faults(&[ClampsInfinity]),
-        ResizeBilinear(_) => late(FLOATS).quantized(INTS),
+        AveragePool2D(_) => of(FLOATS).quantized(INTS).shortcut(INTS, Int32Sum).faults(&[ClampsInfinity]),
+        MaxPool2D(_) => of(FLOATS).quantized(INTS).faults(&[ClampsInfinity]),
+        ResizeBilinear(_) => late(FLOATS).quantized(INTS).shortcut(INTS, FixedStep { bits: 10 }),
         ResizeNearestNeighbor(_) => sized(&[F32, U8, I8, I16]).quantized(INTS),
 
         // Quantization. Fake quantization reaches no file: it becomes a QUANTIZE.

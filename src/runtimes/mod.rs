@@ -8,6 +8,7 @@ mod gpu;
 mod kernel;
 mod litert_2_3;
 mod objection;
+mod shortcut;
 mod target;
 mod tensorflow_2_21;
 mod xnnpack;
@@ -18,6 +19,7 @@ pub use gpu::{GPU, GPU_MAX_RANK};
 use kernel::{Kernel, Rule, Site};
 pub use litert_2_3::INTEGER_KERNELS;
 pub use objection::Objection;
+pub use shortcut::Shortcut;
 pub use target::{Device, Target};
 
 use crate::ir::{Dim, Facts, Graph, Node, Op, Usage, Value};

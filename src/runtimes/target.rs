@@ -1,10 +1,10 @@
 //! The sets of runtimes that a file can be made for, and the questions that passes ask of them.
 
 use super::kernel::{Kernel, Site};
-use super::litert_2_3::LITERT_2_3;
+use super::litert_2_3::{self, LITERT_2_3};
 use super::tensorflow_2_21::TENSORFLOW_2_21;
 use super::xnnpack::{XNNPACK_2_3, XNNPACK_2_21};
-use super::{Fault, GPU, Kind, Objection, Runtime, Speed, steps};
+use super::{Fault, GPU, Kind, Objection, Runtime, Shortcut, Speed, steps};
 use crate::ir::{Facts, Graph, Node, Op};
 use crate::tensor::{DType, MAX_RANK};
 
@@ -51,6 +51,17 @@ impl Target {
 
     pub fn takes_quantized(&self, op: &Op, dtype: DType) -> bool {
         self.kernels(op).all(|kernel| kernel.quantized.contains(&dtype))
+    }
+
+    /// What an interpreter's kernel loses on quantized data of `dtype`, beyond rounding. A delegate may do better.
+    pub fn shortcut(&self, op: &Op, dtype: DType) -> Option<Shortcut> {
+        let mut shortcuts = self.kernels(op).filter_map(|kernel| kernel.shortcut);
+        shortcuts.find(|(dtypes, _)| dtypes.contains(&dtype)).map(|(_, shortcut)| shortcut)
+    }
+
+    /// Whether `op` can clamp a quantized result that has `scale`.
+    pub fn reaches_bounds(&self, op: &Op, scale: f32) -> bool {
+        litert_2_3::reaches_bounds(op, scale)
     }
 
     /// The dtypes of unquantized data that it takes.

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::Options;
 use super::layers::Layer;
 use super::pairing::Pair;
+use super::rounding::Call;
 use super::trial::{Agreement, Mismatch, Sides};
 use crate::tensor::Tensor;
 
@@ -21,6 +22,8 @@ pub struct Check {
     pub tolerance: Option<f64>,
     pub notes: Vec<String>,
     pub layers: Vec<Layer>,
+    /// Of a quantized file that passed, until its float graph has been checked.
+    pub(super) first_call: Option<Call>,
 }
 
 /// How a check ended.
@@ -53,6 +56,7 @@ impl Check {
             tolerance: None,
             notes: Vec::new(),
             layers: Vec::new(),
+            first_call: None,
         }
     }
 

@@ -15,6 +15,7 @@ pub struct Deviation {
     /// Kept apart, since they would hide any error in the values.
     masks: Sums,
     is_discrete: bool,
+    count: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -42,6 +43,7 @@ fn mask_gap(want: &Tensor) -> Option<MaskGap> {
 impl Deviation {
     pub fn add(&mut self, want: &Tensor, got: &Tensor) -> Result<()> {
         self.is_discrete = want.dtype().epsilon().is_none();
+        self.count += want.len();
         if !same_type(want, got) {
             self.values.missed = f64::INFINITY;
         } else if self.is_discrete {
@@ -70,6 +72,15 @@ impl Deviation {
 
     pub fn error(&self) -> f64 {
         if self.is_discrete { self.values.share() } else { self.values.share().max(self.masks.share()).sqrt() }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The root mean square of the expected values, masks aside.
+    pub fn size(&self) -> f64 {
+        (self.values.expected / self.count.max(1) as f64).sqrt()
     }
 
     /// How many elements were compared, if they are equal or not, and never near.

@@ -9,6 +9,9 @@ use super::custom::follow_detections;
 use super::deviation::{Deviation, percent};
 use super::inputs::{InputMaker, STYLE_COUNT};
 use super::pairing::Pair;
+use super::parts::Parts;
+use super::rounding;
+use super::rows::Rows;
 use super::size::{is_small, oversized};
 use super::trial::{Sides, brief};
 use super::{Check, Layer, Options, Verdict};
@@ -82,10 +85,10 @@ pub fn check(
 ) -> Result<Check> {
     let is_small = is_small(&pair.graph);
     if let Some(data) = data {
-        return measure(sides, pair, &[bind_data(data, &pair.source.inputs, types)?], options);
+        return measure(sides, pair, &[bind_data(data, &pair.source.inputs, types)?], false, options);
     }
     if let Some(samples) = options.samples.get(&pair.source.key) {
-        return measure(sides, pair, &samples[..samples.len().min(if is_small { 16 } else { 2 })], options);
+        return measure(sides, pair, &samples[..samples.len().min(if is_small { 16 } else { 2 })], false, options);
     }
     if let Some(refusal) = oversized(&pair.graph) {
         return Ok(refusal);
@@ -95,14 +98,9 @@ pub fn check(
     for style in 0..STYLE_COUNT {
         let samples: Result<Vec<_>> = (0..if is_small { 8 } else { 1 }).map(|_| maker.make(style)).collect();
         let Ok(samples) = samples else { continue };
-        let mut check = measure(sides, pair, &samples, options)?;
-        match &check.verdict {
-            Verdict::NotVerified { .. } => {}
-            Verdict::Differs { message, .. } if has_ranges => {
-                let reason = format!("{message} on made inputs, which may lie outside the file's ranges");
-                check.verdict = Verdict::NotVerified { reason, remedy: GIVE_DATA };
-            }
-            _ => return Ok(check),
+        let check = measure(sides, pair, &samples, has_ranges, options)?;
+        if !matches!(check.verdict, Verdict::NotVerified { .. }) {
+            return Ok(check);
         }
         failure.get_or_insert(check);
     }
@@ -112,9 +110,25 @@ pub fn check(
     })))
 }
 
-fn measure(sides: &mut Sides, pair: &Pair, samples: &[Vec<Tensor>], options: &Options) -> Result<Check> {
+/// `may_be_cut` says that the samples may lie outside the file's ranges, which would excuse a collapse.
+fn measure(
+    sides: &mut Sides,
+    pair: &Pair,
+    samples: &[Vec<Tensor>],
+    may_be_cut: bool,
+    options: &Options,
+) -> Result<Check> {
     let not_verified = |reason| Ok(Check::new(Verdict::NotVerified { reason, remedy: GIVE_DATA }));
+    let differs = |message| match may_be_cut {
+        true => {
+            let reason = format!("{message} on made inputs, which may lie outside the file's ranges");
+            Verdict::NotVerified { reason, remedy: GIVE_DATA }
+        }
+        false => Verdict::Differs { message, first: None },
+    };
     let mut deviations = vec![Deviation::default(); pair.graph.outputs.len()];
+    let mut parts = Parts::of_outputs(&pair.graph);
+    let mut rows = Rows::of(&pair.source.graph);
     // How many boxes or places are found may turn on the rounding.
     let finds_things = pair.graph.all_nodes().any(|node| {
         matches!(
@@ -128,29 +142,37 @@ fn measure(sides: &mut Sides, pair: &Pair, samples: &[Vec<Tensor>], options: &Op
         )
     });
     let (mut firsts, mut shows_something): (Vec<Option<Tensor>>, _) = (vec![None; deviations.len()], false);
+    let needs_twin = options.unrounded.is_none() && sides.tolerance.is_none();
+    let mut calls = Vec::new();
     sides.reset();
     for inputs in samples {
-        let (answers, results) = match sides.call_each(pair, inputs) {
+        let (answers, mut results) = match sides.call_each(pair, inputs) {
             (Ok(answers), Ok(results)) => (answers, results),
             (Err(error), _) => return not_verified(format!("the source model rejects the inputs: {}", brief(error))),
             (_, Err(error)) => {
                 let message = format!("the file fails where TensorFlow's graph does not: {}", brief(error));
-                return Ok(Check::new(Verdict::Differs { message, first: None }));
+                return Ok(Check::new(differs(message)));
             }
         };
         if answers.iter().all(|answer| finite_share(&answer.tensor) < 0.25) {
             return not_verified("the outputs are mostly NaN or infinite".into());
         }
+        rows.align(&Vec::from_iter(answers.iter().map(|answer| &answer.tensor)), &mut results)?;
         for (at, (answer, got)) in answers.iter().zip(&results).enumerate() {
             let is_open = pair.graph[pair.graph.outputs[at]].fixed_shape().is_none();
             let may_vary = finds_things && is_open && answer.tensor.shape() != got.shape();
             if !answer.history.random && !may_vary {
                 deviations[at].add(&answer.tensor, got)?;
+                parts[at].add(&answer.tensor, got)?;
                 let first = firsts[at].get_or_insert_with(|| answer.tensor.clone());
                 shows_something |= *first != answer.tensor
                     || Constant::from(first.clone()).uniform().is_none()
                     || first.len() == 1 && samples.len() == 1;
             }
+        }
+        let answers = answers.into_iter().map(|answer| answer.tensor).collect();
+        if needs_twin || calls.is_empty() {
+            calls.push(rounding::Call { inputs: inputs.clone(), answers, results });
         }
     }
     if !shows_something && deviations.iter().all(|deviation| deviation.error().is_finite()) {
@@ -160,32 +182,56 @@ fn measure(sides: &mut Sides, pair: &Pair, samples: &[Vec<Tensor>], options: &Op
         Some(given) => given,
         None => own.max(sides.tolerance.unwrap_or(0.0)),
     });
-    let mut check =
-        Check::new(Verdict::Verified { largest_error: deviations.iter().map(Deviation::error).fold(0.0, f64::max) });
+    let worst: Vec<&Deviation> =
+        deviations.iter().zip(&parts).map(|(whole, parts)| parts.worst(whole).unwrap_or(whole)).collect();
+    let largest_error = worst.iter().map(|deviation| deviation.error()).fold(0.0, f64::max);
+    let mut check = Check::new(Verdict::Verified { largest_error });
     let may_be_reordered = follow_detections(&pair.source.graph);
     let mut reordered = None;
-    for (at, ((port, deviation), tolerance)) in pair.source.outputs.iter().zip(&deviations).zip(tolerances).enumerate()
-    {
-        let (name, size, tolerance) = (&port.name, deviation.describe(), allowance(deviation, tolerance));
+    for (at, ((port, deviation), tolerance)) in pair.source.outputs.iter().zip(worst).zip(tolerances).enumerate() {
+        let name = &port.name;
+        let tolerance = allowance(deviation, tolerance);
+        let mut size = deviations[at].describe();
+        if deviation.error() > deviations[at].error() {
+            size += &format!(", and {} in one of its joined parts", percent(deviation.error()));
+        }
         check.notes.push(format!("output {name}: {size}"));
         if matches!(check.verdict, Verdict::Verified { .. }) {
             check.tolerance = Some(check.tolerance.map_or(tolerance, |widest| widest.max(tolerance)));
             if deviation.error() > tolerance && deviation.discrete_count().is_some_and(|count| count < TOO_FEW) {
                 return not_verified(format!("at the output `{name}` {size}, but so few may do that by chance"));
             }
-            if deviation.error() > tolerance && may_be_reordered[at] {
+            if deviation.error() > tolerance && (may_be_reordered[at] || rows.differs_in_few(at)) {
                 reordered.get_or_insert(format!("`{name}` has {size}, but rounding may have reordered the detections"));
             } else if deviation.error() > tolerance {
                 let message =
                     format!("accuracy collapses at the output `{name}`: {size} (allowed: {})", percent(tolerance));
-                (check.verdict, check.tolerance) = (Verdict::Differs { message, first: None }, Some(tolerance));
+                check.verdict = differs(message);
+                check.tolerance = Some(tolerance);
             }
         }
     }
     if let (Some(reason), Verdict::Verified { .. }) = (reordered, &check.verdict) {
         check.verdict = Verdict::NotVerified { reason, remedy: "measure the detector's precision in your app" };
     }
-    if options.layers || matches!(check.verdict, Verdict::Differs { .. }) {
+    let has_collapsed = matches!(check.verdict, Verdict::Differs { .. });
+    let may_hide_fault = matches!(check.verdict, Verdict::Verified { .. }) && largest_error > rounding::LEAST_JUDGED;
+    if may_hide_fault
+        && needs_twin
+        && let Some(excess) = rounding::find_excess(&pair.graph, &calls)?
+    {
+        let message = format!(
+            "the output `{}` is off by {} even in float arithmetic, and rounding explains at most {}",
+            pair.source.outputs[excess.output].name,
+            percent(excess.error),
+            percent(excess.allowed)
+        );
+        check.verdict = Verdict::Differs { message, first: None };
+        check.tolerance = Some(excess.allowed);
+    }
+    let has_passed = matches!(check.verdict, Verdict::Verified { .. });
+    check.first_call = calls.into_iter().next().filter(|_| has_passed && options.unrounded.is_some());
+    if options.layers || has_collapsed {
         sides.reset();
         check.layers = sides.layers(pair, &samples[0])?;
         share_out_losses(&pair.graph, &mut check.layers);

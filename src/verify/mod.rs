@@ -16,9 +16,13 @@ mod limits;
 mod lossy;
 mod noise;
 mod pairing;
+mod parts;
 mod recording;
+mod rounding;
+mod rows;
 mod size;
 mod trial;
+mod unrounded;
 
 use std::collections::BTreeMap;
 
@@ -49,6 +53,8 @@ pub struct Options {
     pub tolerance: Option<f64>,
     /// Whether to compare layer by layer even where the outputs agree.
     pub layers: bool,
+    /// The float graphs that a quantized file was made from. They must meet the strict tolerance.
+    pub unrounded: Option<Model>,
 }
 
 /// The verdict that takes the place of "verified", if agreement shows too little.
@@ -117,6 +123,10 @@ pub fn verify(source: &Source, model: Model, options: &Options) -> Result<Vec<Ch
                 Some(_) => {}
             }
         }
+    }
+    if let Some(model) = &options.unrounded {
+        unrounded::check(source, model, options, &mut checks)?;
+        checks.iter_mut().for_each(|check| check.first_call = None);
     }
     for rest in remainders.iter().flatten() {
         let remedy = "check those outputs in your app";

@@ -13,7 +13,7 @@ use crate::import::Source;
 use crate::tensor::Tensor;
 
 /// The allowed error in float32, as a share of an output's largest magnitude.
-const FLOAT32_TOLERANCE: f64 = 1e-4;
+pub const FLOAT32_TOLERANCE: f64 = 1e-4;
 /// The same in a narrower type, in units of its precision.
 const NARROW_TOLERANCE: f64 = 8.0;
 

@@ -111,3 +111,59 @@ def quantized_masks(folder: Path) -> Case:
         return tf.nn.softmax(a @ keys + (1 - allowed) * -1e9) @ tf.transpose(keys)
 
     return signatures(folder, {SERVE: several(attend, (16, 8))})
+
+
+@case
+def quantized_limits(folder: Path) -> Case:
+    """Sizes and values for which an integer kernel, or one scale for a whole tensor, is unfit."""
+    matrix, head = floats(32, 32) / 4, floats(8, 6) / 2
+    sizes = tf.constant([1e5] + [1.0] * 31)
+    corners = tf.constant([[20.0 * (at % 2) + at // 2, 20.0 * (at % 2)] for at in range(32)])
+    boxes = tf.concat([corners, corners + 0.9], 1)
+    twins = tf.repeat(floats(32, 16) / 8, 2, 1) + floats(32, 32) * 1e-5
+
+    def drawn(body: Any, draw: Any) -> Function:
+        return Function(body, *draw(), again=[draw(), draw()])
+
+    def quarters() -> Any:
+        """Their float sums are exact in any order."""
+        return [(floats(1, 4, 4, 1, low=1) * 4).round() / 4]
+
+    def wide(a: Any) -> Any:
+        return tf.tile(a, [1, 128, 128, 1])
+
+    def joined(a: Any) -> Any:
+        y = tf.sigmoid(a @ head)
+        return tf.reshape(tf.concat([y[:, :4] * 640, y[:, 4:]], 1), [1, -1, 6])
+
+    def normalized(a: Any) -> Any:
+        return a * tf.math.rsqrt(tf.reduce_mean(a * a, 1, keepdims=True) + 1e-6)
+
+    def masked(a: Any, b: Any) -> Any:
+        return tf.nn.softmax(a - 1e30 * (1 - tf.cast(b, tf.float32)))
+
+    def detect(a: Any) -> Any:
+        scores = tf.sigmoid(a @ twins)[0]
+        picks = tf.image.non_max_suppression(boxes, scores, 10, 0.5)
+        return tf.gather(boxes, picks), tf.gather(scores, picks)
+
+    def flags() -> Any:
+        return (floats(2, 16) > -1).astype("int32")
+
+    functions = {
+        "mean": drawn(lambda a: tf.reduce_mean(wide(a), [1, 2]), quarters),
+        "sum": drawn(lambda a: tf.reduce_sum(wide(a), [1, 2]), quarters),
+        "pool": drawn(lambda a: tf.nn.avg_pool2d(wide(a), 500, 1, "VALID")[:, :2, :2], quarters),
+        "resize": several(lambda a: tf.image.resize(a, [1280, 3]), (1, 64, 2, 1)),
+        "doubling": several(lambda a: tf.image.resize(a, [12, 10]), (1, 6, 5, 1)),
+        "softmax": several(lambda a: tf.nn.softmax(tf.pad(a, [[0, 0], [0, 8000]], constant_values=-30)), (1, 4)),
+        "rsqrt": drawn(tf.math.rsqrt, lambda: [10 ** floats(64, low=-1, high=2.7)]),
+        "log": drawn(tf.math.log, lambda: [10 ** floats(64, low=-1, high=2.7)]),
+        "norm": drawn(normalized, lambda: [floats(8, 16) * 10 ** floats(8, 1, low=-2, high=0)]),
+        "mask": drawn(masked, lambda: [floats(2, 16), flags()]),
+        "dead": several(lambda a: tf.nn.relu6(tf.nn.relu6(a @ matrix - 50) @ matrix) + a, (4, 32)),
+        "features": drawn(lambda a: (a / sizes) @ matrix, lambda: [floats(8, 32, low=0, high=1) * sizes.numpy()]),
+        "joined": several(joined, (16, 8)),
+        "ranked": several(detect, (1, 32)),
+    }
+    return signatures(folder, functions)

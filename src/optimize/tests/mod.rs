@@ -55,7 +55,7 @@ fn rewritten(graph: &Graph, names: &str) -> Result<Graph> {
     }
     let rule = |name| Some(RULES[RULE_NAMES.iter().position(|&listed| listed == name)?]);
     let rules: Vec<_> = names.split(' ').map(rule).collect::<Option<_>>().context("the rule is not listed")?;
-    rewriter::simplify(graph.clone(), &rules, crate::runtimes::Target::CPU)
+    rewriter::simplify(graph.clone(), &rules, crate::runtimes::Target::CPU, super::Weights::Kept)
 }
 
 fn answers(graph: &Graph) -> Result<Vec<f64>> {
