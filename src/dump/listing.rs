@@ -152,7 +152,7 @@ impl Listing {
         let entry = self.line(scope.depth, text);
         entry.weights = weights;
         if !node.origin.is_empty() {
-            entry.comment = word(&uncounted(&node.origin));
+            entry.comment = word(&uncounted(tflite::unnumbered(&node.origin)));
         }
         for (role, graph) in subgraphs(&node.op) {
             if let (number, false) = self.listed.insert_full(graph.clone()) {

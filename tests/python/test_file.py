@@ -39,3 +39,15 @@ def test_bytes_do_not_depend_on_threads_or_folder(tmp_path):
     shutil.copytree(MODELS / "layer_rewrites/model", tmp_path / "elsewhere")
     tf2lite("convert", "elsewhere", cwd=tmp_path, env=os.environ | {"RAYON_NUM_THREADS": "5"})
     assert (tmp_path / "elsewhere.tflite").read_bytes() == convert("layer_rewrites", tmp_path).read_bytes()
+
+
+def test_other_readers_find_unique_names_and_no_empty_reshape_options(converted):
+    model = unpack(converted)
+    signatures = [(model.subgraphs[own.subgraphIndex], own) for own in model.signatureDefs]
+    ends = {id(graph.tensors[port.tensorIndex]) for graph, own in signatures for port in [*own.inputs, *own.outputs]}
+    tensors = [tensor for graph in model.subgraphs for tensor in graph.tensors]
+    inner = [tensor.name for tensor in tensors if id(tensor) not in ends]
+    assert len(set(inner)) == len(inner)
+    assert not set(inner) & {tensor.name for tensor in tensors if id(tensor) in ends}
+    options = [op.builtinOptions for graph in model.subgraphs for op in graph.operators]
+    assert not any(isinstance(own, schema.ReshapeOptionsT) for own in options)

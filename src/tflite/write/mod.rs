@@ -7,9 +7,10 @@ use std::io;
 
 use flatbuffers::{FlatBufferBuilder, Push, UnionWIPOffset, WIPOffset, field_index_to_field_offset};
 use indexmap::IndexSet;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use self::buffers::{Buffers, Head};
+use super::names::Names;
 use crate::ir::{Facts, Field, Graph, Model, Node, Op, Port, Signature, Subgraph, Type, Usage, Value, tfl};
 use crate::kernels::Quantization;
 use crate::tensor::{DType, Tensor};
@@ -41,6 +42,7 @@ struct Writer<'a> {
     inner: Vec<(Subgraph, String)>,
     /// The runtime tells by an initializer's number whether it has run.
     initializers: FxHashMap<Subgraph, u32>,
+    names: Names,
 }
 
 /// Writes a model that has been fitted to an empty `out`, and returns its size in bytes.
@@ -51,6 +53,10 @@ pub fn write(model: &Model, out: &File) -> io::Result<u64> {
 
 fn build(model: &Model) -> (Head, Buffers) {
     let mut writer = Writer { release: [1, 5], first_inner: model.signatures.len(), ..Writer::default() };
+    // Callers know the inputs and outputs by these names, so other tensors give way.
+    for port in model.signatures.iter().flat_map(|own| own.inputs.iter().chain(&own.outputs)) {
+        writer.names.take(&port.tensor_name);
+    }
     let (mut subgraphs, signatures): (Vec<_>, Vec<_>) =
         model.signatures.iter().enumerate().map(|(at, signature)| writer.signature(signature, at)).unzip();
     while let Some((graph, name)) = writer.inner.get(subgraphs.len() - writer.first_inner).cloned() {
@@ -106,6 +112,7 @@ impl Writer<'_> {
         for (&value, port) in ends {
             let number = tensors.number(value) as usize;
             tensors.names[number].clone_from(&port.tensor_name);
+            tensors.ends.insert(value);
         }
         let mut ports = |ports: &[Port], values: &[Value]| {
             let entry = |(named, &value): (&Port, &Value)| {
@@ -127,11 +134,10 @@ impl Writer<'_> {
     }
 
     fn subgraph(&mut self, graph: &Graph, tensors: &Tensors, name: &str) -> Offset {
-        let described = tensors
-            .values
-            .iter()
-            .zip(&tensors.names)
-            .map(|(&value, name)| self.tensor(&graph[value], name, tensors.states.contains(&value)));
+        let described = tensors.values.iter().zip(&tensors.names).map(|(&value, name)| {
+            let name = if tensors.ends.contains(&value) { name.into() } else { self.names.take(name) };
+            self.tensor(&graph[value], &name, tensors.states.contains(&value))
+        });
         let mut described: Vec<Offset> = described.collect();
         let operators: Vec<Offset> =
             graph.nodes().iter().map(|node| self.operator(graph, node, tensors, &mut described)).collect();
@@ -177,7 +183,8 @@ impl Writer<'_> {
         let gate = empty(DType::I16).quantized(Quantization::uniform(1.0 / 4096.0, 0));
         let first = described.len() as i32;
         for (at, facts) in [&gate, &gate, &gate, &gate, &empty(output.dtype).quantized(own)].iter().enumerate() {
-            described.push(self.tensor(facts, &format!("{}/intermediate_{at}", node.origin), false));
+            let name = self.names.take(&format!("{}/intermediate_{at}", node.origin)).into_owned();
+            described.push(self.tensor(facts, &name, false));
         }
         Some(self.vector(&Vec::from_iter(first..described.len() as i32)))
     }
@@ -187,7 +194,8 @@ impl Writer<'_> {
             (node.op.spec(), Usage { inputs: &graph.facts(&node.inputs), outputs: &graph.facts(&node.outputs) });
         let (code, version) = spec.code.zip(node.op.version(&usage)).expect("internal operators were refused");
         self.release = self.release.max(version.release);
-        let has_options = spec.options_tag != 0;
+        // Some readers take an empty ReshapeOptions for the shape.
+        let has_options = spec.options_tag != 0 && node.op != tfl::Reshape::default().into();
         let custom = if let Op::Custom(custom) = &node.op { Some(custom) } else { None };
         let name = custom.map(|custom| custom.name.clone());
         let fields = [
@@ -284,6 +292,8 @@ impl Writer<'_> {
 struct Tensors {
     values: IndexSet<Value, FxBuildHasher>,
     names: Vec<String>,
+    /// A signature's inputs and outputs.
+    ends: FxHashSet<Value>,
     /// Those that an operator keeps its state in.
     states: Vec<Value>,
 }
@@ -292,7 +302,7 @@ impl Tensors {
     fn of(graph: &Graph) -> Self {
         let recurrent = graph.nodes().iter().filter(|node| matches!(node.op, Op::SequenceLstm(_)));
         let states = recurrent.flat_map(|node| &node.inputs[tfl::SequenceLstm::STATES]).copied().collect();
-        let mut tensors = Self { values: IndexSet::default(), names: Vec::new(), states };
+        let mut tensors = Self { values: IndexSet::default(), names: Vec::new(), ends: FxHashSet::default(), states };
         let mut add = |value: Value, fallback: &dyn Fn() -> String| {
             if value != Value::ABSENT && tensors.values.insert(value) {
                 tensors.names.push(graph.name(value).map_or_else(fallback, |name| name.to_string()));
