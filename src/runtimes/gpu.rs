@@ -87,6 +87,8 @@ const ALIGNED_INTEGERS: Rule = (WrongUnless("integer operands of one rank"), |on
     on.input(0).dtype != I32
         || on.operands().all(|at| on.input(at).rank() == on.output().rank() || on.input(at).int().is_some())
 });
+const COMPUTED_INTEGERS: Rule =
+    (WrongUnless("integers whose first operand is not constant"), |on| on.input(0).dtype != I32 || !on.is_constant(0));
 
 /// The delegates merge a pad into its reader whatever it pads with, and a pool then skips the padding.
 const UNMERGED_PAD: Rule = (Objection::MergedPad, |on| {
@@ -131,7 +133,7 @@ fn kernel(op: &Op) -> Result<Kernel, Objection> {
         Sub(_) | Div(_) | FloorDiv(_) | FloorMod(_) | Maximum(_) | Minimum(_) | Pow(_) | SquaredDifference(_)
         | Atan2(_) => (FLOATS, &[DISTINCT, ALIGNED, NO_STORED_BATCH, ONE_WHOLE]),
         Equal(_) | NotEqual(_) | Less(_) | LessEqual(_) | Greater(_) | GreaterEqual(_) | LogicalAnd(_)
-        | LogicalOr(_) => (MASKS, &[ALIGNED_INTEGERS, DISTINCT, ALIGNED, NO_STORED_BATCH, ONE_WHOLE]),
+        | LogicalOr(_) => (MASKS, &[COMPUTED_INTEGERS, ALIGNED_INTEGERS, DISTINCT, ALIGNED, NO_STORED_BATCH, ONE_WHOLE]),
         SelectV2(_) => (MASKS, &[WHOLE_CHOICES]),
         Prelu(_) => (FLOATS, &[CHANNEL_SLOPES]),
 

@@ -1,4 +1,4 @@
-"""Runs in LiteRT the files that `cargo test --test random_graphs` left in the folder KEEP."""
+"""Runs in LiteRT the files that `cargo test --lib random_graphs` left in the folder KEEP."""
 
 import os
 from pathlib import Path

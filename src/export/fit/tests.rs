@@ -133,3 +133,14 @@ fn a_view_of_a_tensor_that_is_read_again_is_copied_before_it_is_overwritten() {
     assert_eq!(fitted(true), "EXP MUL RESHAPE MAXIMUM ADD");
     assert_eq!(fitted(false), "EXP MUL RESHAPE ADD TANH");
 }
+
+#[test]
+fn a_mask_of_lengths_gets_the_one_form_that_the_gpu_compares_rightly() {
+    let lengths = [Tensor::new([2, 2, 1], vec![0, 1, 2, 3])];
+    let graph = graph_of(&lengths, false, &|b, x| b.ints(0..3).and_then(|places| b.emit(tfl::Less {}, [places, x[0]])));
+    let adapted = gpu::adapt(graph.clone(), Target::GPU).unwrap();
+    let comparison = adapted.producer(adapted.outputs[0]).unwrap();
+    assert_eq!(comparison.op.name(), "GREATER");
+    assert_eq!(adapted[comparison.inputs[1]].sizes(), [1, 1, 3]);
+    assert_eq!(run(&adapted, &lengths), run(&graph, &lengths));
+}

@@ -58,6 +58,13 @@ fn elementwise(b: &mut Builder, op: &Op, inputs: &[Value], result: &[usize]) -> 
         (_, [_]) | (Op::FakeQuant(_), _) => return Ok(None),
         (Op::Maximum(_) | Op::Minimum(_), &[x, y]) if x == y => return copy(b, x).map(Some),
         (Op::Add(_) | Op::Mul(_), _) => {}
+        (_, &[x, y])
+            if b[x].dtype == DType::I32
+                && b[x].constant.is_some()
+                && let Some(mirrored) = mirrored(op) =>
+        {
+            return b.emit(mirrored, [y, x]).map(Some);
+        }
         (_, &[x, y]) if x == y => operands[1] = copy(b, x)?,
         _ => {}
     }
@@ -78,6 +85,18 @@ fn elementwise(b: &mut Builder, op: &Op, inputs: &[Value], result: &[usize]) -> 
         operands[computed[0]] = stretched(b, operands[computed[0]], &whole)?;
     }
     b.emit(op.clone(), operands).map(Some)
+}
+
+/// The comparison that gives the same for its operands the other way round.
+fn mirrored(op: &Op) -> Option<Op> {
+    Some(match op {
+        Op::Less(_) => tfl::Greater {}.into(),
+        Op::Greater(_) => tfl::Less {}.into(),
+        Op::LessEqual(_) => tfl::GreaterEqual {}.into(),
+        Op::GreaterEqual(_) => tfl::LessEqual {}.into(),
+        Op::Equal(_) | Op::NotEqual(_) => op.clone(),
+        _ => return None,
+    })
 }
 
 /// The GPU repeats no bools, so they pass through floats.
