@@ -26,7 +26,8 @@ pub fn ignores_inputs(pair: &Pair) -> bool {
     let has_effect = |op: &Op| op.effect() != Effect::Pure && !matches!(op, Op::CallOnce(_));
     !graph.inputs.is_empty()
         && !outputs_fed_by_inputs(graph).contains(&true)
-        && !graph.nodes().iter().any(|node| has_effect(&node.op))
+        // A shape that was not folded follows from an input, as the length of a range may.
+        && !graph.nodes().iter().any(|node| has_effect(&node.op) || matches!(node.op, Op::Shape(_)))
         && !measures_inputs(&pair.source.graph)
 }
 

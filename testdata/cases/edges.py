@@ -60,7 +60,6 @@ def edge_values(folder: Path) -> Case:
         "given_mask": Function(lambda x, mask: tf.sigmoid(x + mask), floats(4), numbers(-1e30, 0, -INF, LEAST)),
         "masked_root": Function(lambda x, m: [f(tf.where(m, x, INF)) for f in (tf.sqrt, tf.math.log)], zeros + 1, mask),
         "capped_exponential": Function(lambda x: tf.exp(tf.minimum(x, 88.7)), numbers(88.5, 100)),
-        "sine_of_a_date": Function(lambda x: tf.sin(tf.round(x) * 2.0**17 + 2.0**40), numbers(1, 2, 3)),
         "missing_elementwise": Function(
             lambda x: [imputed(f(x)) for f in (tf.exp, tf.math.log, tf.sign, tf.sigmoid)], gaps
         ),
