@@ -1,6 +1,7 @@
 //! The command line: a file for each subcommand. It is public only for the `tf2lite` binary, and changes freely.
 
 mod args;
+mod bench;
 mod convert;
 mod depfile;
 mod diff;
@@ -22,6 +23,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::converter::{Error, ErrorKind};
 use crate::diagnostic::{Diagnostic, Diagnostics, counted};
+use crate::engine::litert;
 use crate::tensor::files;
 pub use crate::tensor::files::{TemporaryName, before_first_temporary_name, with_temporary_names_removed};
 
@@ -48,6 +50,8 @@ enum Command {
     Verify(verify::Args),
     /// Run a TensorFlow model or a .tflite file on arrays from an .npz or .npy file
     Run(run::Args),
+    /// Measure the time and memory of a .tflite file in LiteRT, or of two side by side
+    Bench(bench::Args),
     /// Show a model's signatures, operators and weights, and what would stop its conversion
     Inspect(inspect::Args),
     /// Write a .tflite file, or what a model converts to, as stable text or as a drawing
@@ -115,6 +119,12 @@ fn status_of(judgement: Result<(), Error>) -> Result<Status> {
 }
 
 fn dispatch(mut arguments: Vec<OsString>) -> Result<Status> {
+    if let [_, flag, library] = &arguments[..]
+        && flag == litert::WORKER_FLAG
+    {
+        return litert::serve(library.as_ref()).map(|()| Status::Success);
+    }
+    litert::serve_from_this_program();
     if let Some(flags) = tflite_convert::flags_in(&arguments) {
         arguments = match flags.iter().find(|&flag| flag == "-h" || flag == "--help" || flag == "--version") {
             Some(flag) if flag == "--version" => vec!["tf2lite".into(), flag.clone()],
@@ -135,6 +145,7 @@ fn dispatch(mut arguments: Vec<OsString>) -> Result<Status> {
         Command::Convert(args) => convert::run(args),
         Command::Verify(args) => verify::run(args),
         Command::Run(args) => run::run(args),
+        Command::Bench(args) => bench::run(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Dump(args) => dump::run(args),
         Command::Diff(args) => diff::run(args),

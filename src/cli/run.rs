@@ -11,7 +11,7 @@ use crate::diagnostic::{Diagnostic, quoted_list};
 use crate::engine::Precision;
 use crate::ir::Port;
 use crate::progress::Progress;
-use crate::tensor::files::check_not_an_input;
+use crate::tensor::files::{self, check_not_an_input};
 use crate::tensor::npz::{self, Arrays};
 use crate::tensor::{NamedTensors, Tensor};
 use crate::tflite;
@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(short, long, value_name = "OUT.npz")]
     output: PathBuf,
     /// Where to run a .tflite file
-    #[arg(long, default_value = "cpu", value_parser = devices_among(&["cpu", "gpu"]))]
+    #[arg(long, default_value = "cpu", value_parser = devices_among(&["cpu", "gpu", "litert"]))]
     device: Devices,
     #[command(flatten)]
     model: ModelArgs,
@@ -50,7 +50,7 @@ pub fn run(args: Args) -> Result<Status> {
 }
 
 /// The position of the one signature to run.
-fn choose(keys: &[&str], wanted: &[String]) -> Result<usize> {
+pub fn choose(keys: &[&str], wanted: &[String]) -> Result<usize> {
     let position = |wanted: &str| keys.iter().position(|&key| key == wanted);
     let (found, message) = match wanted {
         [] if keys.len() == 1 => return Ok(0),
@@ -67,17 +67,22 @@ fn named(ports: &[Port], tensors: impl IntoIterator<Item = Tensor>) -> NamedTens
 }
 
 fn run_file(args: &Args, data: &Arrays) -> Result<NamedTensors> {
+    let file = files::map(&args.model.model)?;
     let model = tflite::load(&args.model.model)?;
     let keys: Vec<&str> = model.signatures.iter().map(|signature| &*signature.key).collect();
     let signature = &model.signatures[choose(&keys, &args.model.reading.signature)?];
     let graph = &signature.graph;
     let inputs = data.for_call(&signature.inputs, graph.inputs.iter().map(|&input| &graph[input].ty))?;
-    Ok(named(&signature.outputs, args.device.list(Precision::F32)[0].engine()?.call(graph, &inputs, None)?))
+    let mut engine = args.device.list(Precision::F32)[0].engine_for(&file, vec![(&signature.key, graph)])?;
+    Ok(named(&signature.outputs, engine.call(graph, &inputs, None)?))
 }
 
 fn run_source(args: &Args, data: &Arrays) -> Result<NamedTensors> {
     if args.device != Devices::Cpu {
-        bail!(Diagnostic::new("bad-flag", "only a .tflite file runs on the GPU").help("convert the model first"));
+        bail!(
+            Diagnostic::new("bad-flag", "only a .tflite file runs on the GPU or in LiteRT")
+                .help("convert the model first")
+        );
     }
     let source = args.model.load()?;
     check_not_an_input(&args.output, &source.files)?;

@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(value_name = "FILE.tflite", help_heading = None::<&str>)]
     file: PathBuf,
     /// Where to run the file
-    #[arg(long, default_value = "cpu", value_parser = devices_among(&["cpu", "gpu", "all"]), help_heading = "Verifying")]
+    #[arg(long, default_value = "cpu", value_parser = devices_among(&["cpu", "gpu", "all", "litert"]), help_heading = "Verifying")]
     device: Devices,
     #[command(flatten)]
     checking: CheckArgs,
@@ -37,7 +37,9 @@ pub fn run(args: Args) -> Result<Status> {
     let verifying = args.checking.verifying();
     let mut options = verifying.options(args.device)?;
     let source = progress.stage("reading", || args.model.load())?;
-    let model = progress.stage("reading", || tflite::load(&args.file))?;
+    options.file = files::map(&args.file)?;
+    let model = progress.stage("reading", || tflite::read(&options.file));
+    let model = model.map_err(|error| tflite::blame(error, &args.file))?;
     let is_unnamed = model.signatures.iter().any(|signature| signature.key.is_empty());
     if is_unnamed && !args.model.reading.signature.is_empty() && source.signatures.len() > 1 {
         let error = Diagnostic::new("bad-flag", "the file has no signatures, so it can stand for only one");

@@ -78,7 +78,8 @@ pub fn convert(
     file.start_sync()?;
     let mut checks = Vec::new();
     if !checking.devices.is_empty() {
-        checks = progress.stage("verifying", || verify::verify(source, tflite::read(&file.contents()?)?, &checking))?;
+        checking.file = file.contents()?;
+        checks = progress.stage("verifying", || verify::verify(source, tflite::read(&checking.file)?, &checking))?;
     }
     let warnings = super::quantizing::idle_ranges(quantizing, source);
     Ok(Conversion { size, checks, warnings, model, widened, narrows_float64: source.narrows_float64, quantized })

@@ -19,6 +19,7 @@ pub enum Devices {
     Cpu,
     Gpu,
     All,
+    Litert,
     None,
 }
 
@@ -28,6 +29,7 @@ impl Devices {
             Self::Cpu => vec![Device::Cpu],
             Self::Gpu => vec![Device::Gpu(precision)],
             Self::All => vec![Device::Cpu, Device::Gpu(precision)],
+            Self::Litert => vec![Device::LiteRt],
             Self::None => Vec::new(),
         }
     }
@@ -69,7 +71,7 @@ impl Verifying {
         if !self.tolerance.iter().all(is_tolerance) {
             bail!(Diagnostic::new("bad-flag", "the tolerance is negative or not finite").help(GIVE_TOLERANCE));
         }
-        if self.precision == Precision::F16 && matches!(devices, Devices::Cpu | Devices::None) {
+        if self.precision == Precision::F16 && matches!(devices, Devices::Cpu | Devices::Litert | Devices::None) {
             bail!(
                 Diagnostic::new("bad-flag", "--precision f16 applies to the GPU alone")
                     .help("verify on `gpu` or `all`")

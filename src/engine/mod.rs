@@ -5,10 +5,12 @@ mod data;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod interpreter;
+pub mod litert;
 mod quantized;
 pub mod shortcuts;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
 pub use data::bind_data;
 
 use crate::diagnostic::Diagnostic;
@@ -19,6 +21,8 @@ use crate::tensor::Tensor;
 pub enum Device {
     Cpu,
     Gpu(Precision),
+    /// The runtime itself, on the CPU.
+    LiteRt,
 }
 
 /// The arithmetic of the GPU that a result is verified on.
@@ -39,6 +43,21 @@ pub trait Engine: Send {
 
     /// Forgets all state, as if the model had just been loaded.
     fn reset(&mut self);
+
+    /// Why the device does not load the model at all.
+    fn refusal(&mut self) -> Option<String> {
+        None
+    }
+
+    /// Whether any inputs may be tried. Otherwise a bad index may crash it, and an endless loop hold it up.
+    fn checks_inputs(&self) -> bool {
+        true
+    }
+
+    /// Whether it takes the subnormal numbers of float32 for zero.
+    fn flushes_subnormals(&self) -> bool {
+        false
+    }
 
     /// Where the calls so far have run, for the summary.
     fn describe(&self) -> String;
@@ -67,8 +86,18 @@ impl Trips {
 }
 
 impl Device {
+    /// An engine for `graphs`, which stand for the signatures of `file` that have these keys.
+    pub fn engine_for<'a>(self, file: &Bytes, graphs: Vec<(&'a str, &'a Graph)>) -> Result<Box<dyn Engine + 'a>> {
+        match self {
+            Self::LiteRt => Ok(Box::new(litert::LiteRt::new(file, graphs)?)),
+            _ => self.engine(),
+        }
+    }
+
+    /// An engine for any graph.
     pub fn engine(self) -> Result<Box<dyn Engine>> {
         match self {
+            Self::LiteRt => bail!("LiteRT runs only a written file"),
             Self::Cpu => Ok(Box::new(interpreter::Interpreter::new(cpu::Cpu))),
             #[cfg(feature = "gpu")]
             Self::Gpu(precision) => Ok(Box::new(interpreter::Interpreter::new(gpu::Gpu::new(precision)?))),

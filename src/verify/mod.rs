@@ -27,15 +27,17 @@ mod unrounded;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use bytes::Bytes;
 pub use check::{Check, Verdict};
 pub use evaluate::Evaluator;
 use exact::{check_on, check_on_made_inputs};
+pub use inputs::InputMaker;
 pub use layers::Layer;
 use pairing::Pair;
 use rustc_hash::FxHashSet;
 use trial::Sides;
 
-use crate::engine::{Device, Precision, bind_data};
+use crate::engine::{Device, Precision, bind_data, litert};
 use crate::import::Source;
 use crate::ir::Model;
 use crate::tensor::{NamedTensors, Tensor};
@@ -46,6 +48,8 @@ const FLOAT16_GPU_TOLERANCE: f64 = 3e-2;
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub devices: Vec<Device>,
+    /// The file that the model was read from. Only LiteRT needs it.
+    pub file: Bytes,
     /// Real inputs, for each signature that they name the inputs of.
     pub data: Option<NamedTensors>,
     /// Calibration samples by signature. They serve where `data` does not.
@@ -86,7 +90,11 @@ pub fn verify(source: &Source, model: Model, options: &Options) -> Result<Vec<Ch
     let data_fits_none = !pairs.iter().any(is_named);
     let mut checks = Vec::new();
     for device in &options.devices {
-        let mut engine = device.engine()?;
+        // What is left of a signature with custom operators is in no file.
+        let is_whole = |pair: &&Pair| !remainders.iter().flatten().any(|rest| rest.source.key == pair.source.key);
+        let graphs = pairs.iter().filter(is_whole).map(|pair| (&*pair.source.key, &pair.graph));
+        let mut engine = device.engine_for(&options.file, graphs.collect())?;
+        let refusal = engine.refusal();
         let tolerance = options.tolerance.or((*device == Device::Gpu(Precision::F16)).then_some(FLOAT16_GPU_TOLERANCE));
         let mut sides = Sides::new(source, &mut *engine, tolerance);
         // In a second round, each signature meets the state that all the others have left.
@@ -96,6 +104,7 @@ pub fn verify(source: &Source, model: Model, options: &Options) -> Result<Vec<Ch
             let data = options.data.as_ref().filter(|_| data_fits_none || is_named(pair));
             let mut check = match (pair.input_types(), data) {
                 (Err(message), _) => differs(message),
+                _ if let Some(message) = &refusal => differs(message.clone()),
                 _ if let Some(message) = limits::unrunnable(&pair.graph) => differs(message),
                 (Ok(types), data) if lossy::is_lossy(&pair.graph) => {
                     lossy::check(&mut sides, pair, &types, data, options)?
@@ -107,6 +116,15 @@ pub fn verify(source: &Source, model: Model, options: &Options) -> Result<Vec<Ch
             };
             if let (Some(doubt), Verdict::Verified { .. }) = (doubt(pair, sides.doubt.take()), &check.verdict) {
                 check.verdict = doubt;
+            }
+            match (sides.inability.take(), &check.verdict) {
+                (Some(reason), Verdict::NotVerified { .. }) => {
+                    check.verdict = Verdict::NotVerified { reason, remedy: litert::REMEDY };
+                }
+                (Some(reason), Verdict::Verified { .. }) => {
+                    check.notes.push(format!("some calls were left out: {reason}"))
+                }
+                _ => {}
             }
             if source.narrows_float64 && matches!(check.verdict, Verdict::Differs { .. }) {
                 check

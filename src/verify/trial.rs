@@ -2,15 +2,15 @@
 
 use anyhow::Result;
 
-use super::compare::{Difference, finite_share, same_type};
+use super::compare::{Difference, finite_share, largest_magnitude, same_type};
 use super::evaluate::{Answer, Evaluator};
 use super::excuses::{Call, Excuses};
 use super::layers::{self, Layer};
 use super::pairing::Pair;
 use crate::diagnostic::Diagnostic;
-use crate::engine::{Engine, Trips};
+use crate::engine::{Engine, Trips, litert};
 use crate::import::Source;
-use crate::tensor::Tensor;
+use crate::tensor::{DType, Tensor};
 
 /// The allowed error in float32, as a share of an output's largest magnitude.
 pub const FLOAT32_TOLERANCE: f64 = 1e-4;
@@ -50,6 +50,8 @@ pub struct Sides<'a> {
     pub endless_calls: usize,
     /// Why no agreement would vouch for the calls since this was last taken.
     pub doubt: Option<String>,
+    /// Why the engine could not be asked about some call since this was last taken.
+    pub inability: Option<String>,
 }
 
 impl<'a> Sides<'a> {
@@ -64,6 +66,7 @@ impl<'a> Sides<'a> {
             calls: Vec::new(),
             endless_calls: 0,
             doubt: None,
+            inability: None,
         }
     }
 
@@ -103,12 +106,26 @@ impl<'a> Sides<'a> {
         Ok(trial)
     }
 
+    /// A call that the engine cannot be asked about fails on the source's side, since it shows nothing about the file.
     pub fn call_each(&mut self, pair: &Pair, inputs: &[Tensor]) -> (Result<Vec<Answer>>, Result<Vec<Tensor>>) {
-        let (evaluator, engine) = (&mut self.evaluator, &mut *self.engine);
-        let results =
-            rayon::join(|| evaluator.call(&pair.source.graph, inputs, None), || engine.call(&pair.graph, inputs, None));
+        let checks_inputs = self.engine.checks_inputs();
+        let mut evaluate = || self.evaluator.call(&pair.source.graph, inputs, None);
+        let mut run = || self.engine.call(&pair.graph, inputs, None);
+        let results = if checks_inputs {
+            rayon::join(evaluate, run)
+        } else {
+            let answers = evaluate();
+            let results = if answers.is_ok() { run() } else { Ok(Vec::new()) };
+            (answers, results)
+        };
         self.doubt = self.doubt.take().or(self.evaluator.doubt.take());
-        results
+        match results {
+            (_, Err(error)) if let Some(reason) = litert::inability(&error) => {
+                self.inability = Some(reason);
+                (Err(error), Ok(Vec::new()))
+            }
+            results => results,
+        }
     }
 
     fn call_both(&mut self, pair: &Pair, inputs: &[Tensor], noisy_runs: u64) -> Result<Trial> {
@@ -141,6 +158,10 @@ impl<'a> Sides<'a> {
             } else {
                 Difference::between(want, got)?
             };
+            if difference.error > tolerance && self.engine.flushes_subnormals() && is_lost_by_flushing(want, got) {
+                let name = &pair.source.outputs[at].name;
+                return Ok(Trial::Useless(format!("`{name}` is so near zero that the device rounds it away")));
+            }
             if difference.error > tolerance {
                 match excuses.allow_for(at, got, tolerance, self.engine)? {
                     Some((rest, excused)) => (difference, ties) = (rest, ties + excused),
@@ -178,6 +199,15 @@ impl<'a> Sides<'a> {
             _ => Trial::Agrees(Agreement { answers, largest_error, ties }),
         })
     }
+}
+
+/// Whether both are so small that the least normal float32 is more than the tolerance.
+fn is_lost_by_flushing(want: &Tensor, got: &Tensor) -> bool {
+    let is_tiny = |tensor: &Tensor| {
+        finite_share(tensor) == 1.0
+            && largest_magnitude(tensor, f64::INFINITY) * FLOAT32_TOLERANCE < f64::from(f32::MIN_POSITIVE)
+    };
+    want.dtype() == DType::F32 && same_type(want, got) && is_tiny(want) && is_tiny(got)
 }
 
 /// An error's message and node, on one line.
